@@ -59,12 +59,13 @@ absl::Status Keep(absl::StatusOr<T> opened, T& place) {
   return absl::OkStatus();
 }
 
-absl::Status OpenResources(const Settings& settings, EventLoop& loop, Resources& opened) {
+absl::Status OpenResources(const Settings& settings, EventLoop& loop,
+                           decltype(&OpenNetwork) open_network, Resources& opened) {
   absl::Status status = StartDpdk(settings);
   if (status.ok()) status = Keep(FramePool::Create(settings), opened.pool);
   if (status.ok()) status = Keep(EthernetPort::Loopback("local", *opened.pool), opened.loopback);
   if (status.ok()) {
-    status = Keep(OpenNetwork(settings, loop, *opened.pool, *opened.counters), opened.network);
+    status = Keep(open_network(settings, loop, *opened.pool, *opened.counters), opened.network);
   }
   if (status.ok())
     status = Keep(ProcessTable::Create(opened.network->devices().size()), opened.processes);
@@ -151,9 +152,11 @@ struct Nic::Parts : Resources {
 };
 
 absl::StatusOr<std::unique_ptr<Nic>> Nic::Open(const Settings& settings, EventLoop& loop,
-                                               ControlServer& server) {
+                                               ControlServer& server,
+                                               decltype(&OpenNetwork) open_network) {
   Resources resources;
-  if (absl::Status status = OpenResources(settings, loop, resources); !status.ok()) return status;
+  const absl::Status status = OpenResources(settings, loop, open_network, resources);
+  if (!status.ok()) return status;
   return std::unique_ptr<Nic>(
       new Nic(std::make_unique<Parts>(std::move(resources), settings, loop, server)));
 }

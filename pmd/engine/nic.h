@@ -19,9 +19,10 @@ class ProcessTable;
 class Nic {
  public:
   // Starts DPDK and opens the port and the capture. `settings.seed` must be set if there are
-  // faults. An error's message is for the user.
-  static absl::StatusOr<std::unique_ptr<Nic>> Open(const Settings& settings, EventLoop& loop,
-                                                   ControlServer& server);
+  // faults. An error's message is for the user. Tests bring a network of their own.
+  static absl::StatusOr<std::unique_ptr<Nic>> Open(
+      const Settings& settings, EventLoop& loop, ControlServer& server,
+      decltype(&OpenNetwork) open_network = OpenNetwork);
   ~Nic();
 
   // Forwards frames and runs the event loop until `done`, which is asked after each turn.
