@@ -4,6 +4,7 @@
 
 #include "pmd/ipc/clock.h"
 #include "pmd/ipc/fault_messages.h"
+#include "pmd/ipc/strict_freedoms.h"
 #include "roce/wire/icrc.h"
 
 namespace uroce::pmd {
@@ -29,7 +30,7 @@ Switch::Switch(const Settings& settings, Network& network, FramePool& pool, Ethe
     : has_wire_(settings.HasWire()),
       port_copies_at_once_(settings.dpdk.empty() && !settings.udp),
       answers_for_closed_qps_(!settings.strict ||
-                              std::ranges::count(settings.suppressed, "no-closed-qp-acks") > 0),
+                              std::ranges::count(settings.suppressed, kNoClosedQpAcksRule) > 0),
       max_groups_(settings.nic.max_mcast_grp),
       network_(network),
       pool_(pool),

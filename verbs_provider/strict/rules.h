@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "pmd/ipc/strict_freedoms.h"
 #include "roce/nearest_word.h"
 
 namespace uroce::verbs_provider::strict {
@@ -69,6 +70,7 @@ inline constexpr auto kRules = std::to_array<RuleInfo>({
     {"no-closed-qp-acks", Severity::kFreedom},
 });
 static_assert(kRules.size() == static_cast<size_t>(Rule::kNoClosedQpAcks) + 1);
+static_assert(kRules[static_cast<size_t>(Rule::kNoClosedQpAcks)].name == pmd::kNoClosedQpAcksRule);
 
 // Returns what is wrong with a value of --suppress, or nothing.
 inline std::string CheckRuleName(const std::string& name) {
