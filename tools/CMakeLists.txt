@@ -17,8 +17,7 @@ target_link_libraries(uroce PRIVATE uroce_ipc uroce_analysis CLI11::CLI11 nlohma
                       PkgConfig::toml uroce_conform uroce_simulate ${CMAKE_DL_LIBS})
 # Nothing here is hot, and the libraries' templates take long to optimise.
 target_compile_options(uroce PRIVATE -O0)
-set_source_files_properties(command/main.cc PROPERTIES COMPILE_DEFINITIONS
-                            UROCE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(uroce PRIVATE UROCE_VERSION="${PROJECT_VERSION}")
 set_target_properties(uroce PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${UROCE_BIN_DIR})
 
 # Copies files to a folder in which the command finds them, relative to itself.
