@@ -4,7 +4,6 @@
 
 #include <cstring>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "pmd/ipc/fault_messages.h"
@@ -12,6 +11,7 @@
 #include "sim/faults.h"
 #include "tools/command/engine.h"
 #include "tools/command/report.h"
+#include "tools/report/text.h"
 
 namespace uroce::tools {
 namespace {
@@ -75,35 +75,26 @@ absl::Status Prepare(const FaultArguments& arguments, pmd::ChangeFaults& change,
   return sim::ParseFaults(specs).status();
 }
 
-// Lines up the first two fields of each line, which tabs separate.
-std::string Tabulate(const std::string& list) {
+// The engine lists each fault's spec, its state and, if it counts them, its strikes.
+std::vector<Words> RowsOf(const std::string& list) {
   std::vector<Words> rows;
-  std::array<size_t, 2> widths{};
   for (const absl::string_view line : absl::StrSplit(list, '\n', absl::SkipEmpty())) {
-    Words& row = rows.emplace_back(absl::StrSplit(line, '\t'));
-    row.resize(widths.size() + 1);
-    for (size_t i = 0; i < widths.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    rows.emplace_back(absl::StrSplit(line, '\t'));
   }
-  std::string table;
-  for (Words& row : rows) {
-    for (size_t i = 0; i < widths.size() && !row[i + 1].empty(); ++i) {
-      row[i].resize(widths[i] + 2, ' ');
-    }
-    absl::StrAppend(&table, row[0], row[1], row[2], "\n");
-  }
-  return table;
+  return rows;
+}
+
+bool NamesAnEnd(const std::string& spec) {
+  const absl::StatusOr<sim::Faults> faults = sim::ParseFaults({&spec, 1});
+  return faults.ok() && faults->front().limits.NamesAnEnd();
 }
 
 }  // namespace
 
 void NoteFaultsThatMissed(const std::string& name) {
-  const std::string list = AskEngine(name, {Action::kList}, "", kListPatience).text;
-  for (const absl::string_view line : absl::StrSplit(list, '\n')) {
-    const std::string spec(line.substr(0, line.find('\t')));
-    const auto names = [&spec](const char* end) { return spec.find(end) != std::string::npos; };
-    if (absl::EndsWith(line, "\tstruck 0") &&
-        std::ranges::any_of(std::array{"process=", "qp=", "device=", "ip="}, names)) {
-      Note(StrCat("the fault '", spec, "' has not struck: do its limits name what ran?"));
+  for (const Words& row : RowsOf(AskEngine(name, {Action::kList}, "", kListPatience).text)) {
+    if (row.back() == "struck 0" && NamesAnEnd(row.front())) {
+      Note(StrCat("the fault '", row.front(), "' has not struck: do its limits name what ran?"));
     }
   }
 }
@@ -123,9 +114,9 @@ int Fault(const std::string& name, const FaultArguments& arguments) {
             ? StrCat("engine '", name, "' did not answer: ", std::strerror(answer.error))
             : StrCat(answer.text, ". The faults are as they were")));
   }
-  const int status =
-      Print(answer.text.empty() ? "no faults\n"
-                                : StrCat(Tabulate(answer.text), "seed ", answer.reply.seed, "\n"));
+  const int status = Print(answer.text.empty() ? "no faults\n"
+                                               : StrCat(report::Columns(RowsOf(answer.text), ""),
+                                                        "seed ", answer.reply.seed, "\n"));
   if (answer.reply.lagging_pid == 0) return status;
   Note(StrCat("the change is not yet in force for process ", answer.reply.lagging_pid,
               ", which seems to be stopped: it takes the change when it goes on"));

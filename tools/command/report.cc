@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "tools/report/output.h"
 
 namespace uroce::tools {
 
@@ -20,8 +21,8 @@ int Fail(const absl::Status& error) {
 }
 
 int Print(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return 0;
-  return Fail(absl::UnavailableError(absl::StrCat("cannot write output: ", std::strerror(errno))));
+  const absl::Status status = report::WriteStandardOutput(text);
+  return status.ok() ? 0 : Fail(status);
 }
 
 std::string ShellWord(const std::string& text) {
