@@ -1,10 +1,8 @@
 #include "tools/stats/snapshot.h"
 
 #include <algorithm>
-#include <cmath>
 #include <fstream>
 #include <iterator>
-#include <nlohmann/json.hpp>
 #include <span>
 #include <thread>
 
@@ -13,9 +11,6 @@
 
 namespace uroce::stats {
 namespace {
-
-using Json = nlohmann::ordered_json;
-using roce::Counter;
 
 void ReadCommandAndState(Process& process) {
   std::ifstream file(absl::StrCat("/proc/", process.pid, "/stat"));
@@ -43,46 +38,6 @@ void Subtract(std::vector<Item>& items, const std::vector<Item>& earlier, Key ke
       recent[i] -= std::min(recent[i], old->activity.total.values[i]);
     }
   }
-}
-
-Json CountersJson(const roce::Counters& counters) {
-  // A copy is far quicker than looking up each name for each of many QPs.
-  static const Json blank = [] {
-    Json object;
-    for (const std::string_view name : roce::kCounterNames) object[std::string(name)] = 0;
-    return object;
-  }();
-  Json object = blank;
-  const uint64_t* value = counters.values.data();
-  for (Json& field : object) field = *value++;
-  return object;
-}
-
-void Append(Json& list, Json object, const Snapshot& snapshot, const Activity& activity) {
-  const auto rate = [&](Counter counter) {
-    return std::llround(snapshot.PerSecond(activity, counter));
-  };
-  object["per_second"] = {{"tx_packets", rate(Counter::kTxPackets)},
-                          {"tx_payload_bytes", rate(Counter::kTxPayloadBytes)},
-                          {"rx_packets", rate(Counter::kRxPackets)},
-                          {"rx_payload_bytes", rate(Counter::kRxPayloadBytes)}};
-  object["counters"] = CountersJson(activity.total);
-  list.push_back(std::move(object));
-}
-
-Json Describe(const Qp& qp) {
-  const roce::QpRecord& record = qp.record;
-  const auto only_if = [](bool known, Json value) { return known ? std::move(value) : Json(); };
-  return {{"qp", record.number},
-          {"device", absl::StrCat("uroce", record.device)},
-          {"pid", record.pid},
-          {"type", std::string(NameOf(record.type))},
-          {"state", std::string(NameOf(record.state))},
-          {"peer_qp", only_if(qp.IsConnected(), record.peer_qp)},
-          {"peer_address", only_if(qp.IsConnected(), record.peer_address.ToString())},
-          {"path_mtu", only_if(qp.IsConnected(), record.path_mtu)},
-          {"paced_bits_per_second", only_if(record.paced_rate != 0, record.paced_rate)},
-          {"failure", only_if(!record.Failure().empty(), record.Failure())}};
 }
 
 }  // namespace
@@ -135,33 +90,6 @@ absl::StatusOr<Snapshot> TakeWithRates(const std::function<absl::StatusOr<Snapsh
   if (!second.ok()) return first;
   second->CompareWith(*first);
   return second;
-}
-
-std::string ToJson(const std::string& engine, const Snapshot& snapshot) {
-  Json devices = Json::array();
-  for (const Device& device : snapshot.devices) {
-    Append(
-        devices,
-        {{"name", device.name}, {"state", device.link_up ? "ACTIVE" : "DOWN"}, {"qps", device.qps}},
-        snapshot, device.activity);
-  }
-  Json processes = Json::array();
-  for (const Process& process : snapshot.processes) {
-    Append(processes,
-           {{"pid", process.pid},
-            {"command", process.command},
-            {"state", process.state},
-            {"qps", process.qps}},
-           snapshot, process.activity);
-  }
-  Json qps = Json::array();
-  for (const Qp& qp : snapshot.qps) Append(qps, Describe(qp), snapshot, qp.activity);
-  const Json document = {{"name", engine},
-                         {"counters", CountersJson(snapshot.totals)},
-                         {"devices", std::move(devices)},
-                         {"processes", std::move(processes)},
-                         {"qps", std::move(qps)}};
-  return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace uroce::stats

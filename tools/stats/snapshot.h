@@ -62,6 +62,4 @@ struct Snapshot {
 absl::StatusOr<Snapshot> TakeWithRates(const std::function<absl::StatusOr<Snapshot>()>& take,
                                        roce::Duration moment = std::chrono::milliseconds(100));
 
-std::string ToJson(const std::string& engine, const Snapshot& snapshot);
-
 }  // namespace uroce::stats

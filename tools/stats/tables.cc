@@ -6,8 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "tools/check/units.h"
-#include "tools/report/terminal.h"
-#include "tools/stats/command.h"
 
 namespace uroce::stats {
 namespace {
@@ -16,29 +14,13 @@ using enum roce::Counter;
 using roce::Counter;
 
 constexpr std::string_view kDropPrefix = "drop_";
-constexpr size_t kGap = 2;
 
-struct Cell {
-  std::string text;       // In ASCII, so that a byte is a column.
-  bool alarming = false;  // It shows trouble that is going on.
-};
-using Row = std::vector<Cell>;
-
-struct Column {
-  enum class Side : bool { kLeft, kRight };
-
-  const char* title;
-  int rank;  // The highest goes first when room is short.
-  Side side = Side::kRight;
-  size_t least_width = 0;  // Keeps the columns still while their figures change.
-};
 using enum Column::Side;
 
 constexpr Column kActivityColumns[] = {
     {"TX", 1, kRight, 9}, {"RX", 1, kRight, 9}, {"TX PKT/S", 7}, {"RX PKT/S", 8}, {"RETRANS", 2},
     {"TIMEOUTS", 5},      {"NAKS", 3},          {"RNRS", 3},     {"ERRORS", 2},   {"CNPS", 6},
     {"RELAXED", 10},      {"ORDERED", 10},      {"DROPS", 2}};
-// The last column takes the room that is left.
 constexpr Column kNotesColumn{"NOTES", 0, kLeft};
 
 std::string Ascii(std::string text) {
@@ -122,68 +104,6 @@ std::vector<Column> AroundActivity(std::vector<Column> before, std::vector<Colum
   return before;
 }
 
-// A width of 0 leaves the column out.
-std::vector<size_t> FitColumns(const std::vector<Column>& columns, const std::vector<Row>& rows,
-                               size_t room) {
-  // So much of the notes is worth more than the columns of this rank and above.
-  constexpr size_t kNotesWorthKeeping = 24;
-  constexpr int kRankBelowNotes = 6;
-  std::vector<size_t> widths;
-  for (size_t i = 0; i < columns.size(); ++i) {
-    widths.push_back(columns[i].least_width);
-    for (const Row& row : rows) widths[i] = std::max(widths[i], row[i].text.size());
-  }
-  const size_t notes = std::exchange(widths.back(), 0);
-  const bool has_notes = std::any_of(rows.begin() + 1, rows.end(),
-                                     [](const Row& row) { return !row.back().text.empty(); });
-  while (true) {
-    size_t used = 0;
-    size_t worst = 0;
-    for (size_t i = 0; i < widths.size(); ++i) {
-      if (widths[i] == 0) continue;
-      used += widths[i] + (used > 0 ? kGap : 0);
-      if (columns[i].rank >= columns[worst].rank) worst = i;
-    }
-    const bool keep_notes = has_notes && columns[worst].rank >= kRankBelowNotes;
-    if (worst == 0 ||
-        used + (keep_notes ? kGap + std::min(notes, kNotesWorthKeeping) : 0) <= room) {
-      const bool worthwhile = has_notes && used + kGap + std::min<size_t>(notes, 10) <= room;
-      widths.back() = worthwhile ? notes : 0;
-      return widths;
-    }
-    widths[worst] = 0;
-  }
-}
-
-std::string Layout(const std::vector<Column>& columns, const std::vector<size_t>& widths,
-                   const Row& row, size_t room) {
-  std::string line;
-  size_t used = 0;
-  for (size_t i = 0; i < columns.size() && used < room; ++i) {
-    if (widths[i] == 0) continue;
-    const std::string padding(widths[i] - row[i].text.size(), ' ');
-    std::string text = absl::StrCat(std::string(used > 0 ? kGap : 0, ' '),
-                                    columns[i].side == kRight ? padding : "", row[i].text,
-                                    columns[i].side == kLeft ? padding : "");
-    text.resize(std::min(text.size(), room - used));
-    used += text.size();
-    line += row[i].alarming ? report::Paint(report::Colour::kYellow, text) : text;
-  }
-  line.erase(line.find_last_not_of(' ') + 1);
-  return line;
-}
-
-Lines Render(const std::vector<Column>& columns, std::vector<Row> rows, size_t room) {
-  Row heading;
-  for (const Column& column : columns) heading.push_back({column.title});
-  rows.insert(rows.begin(), std::move(heading));
-  const std::vector<size_t> widths = FitColumns(columns, rows, room);
-  Lines lines;
-  for (const Row& row : rows) lines.push_back(Layout(columns, widths, row, room));
-  lines.front() = report::Paint(report::Colour::kBold, lines.front());
-  return lines;
-}
-
 }  // namespace
 
 uint64_t TroubleIn(const roce::Counters& counters) {
@@ -202,7 +122,7 @@ Lines DeviceTable(const Snapshot& snapshot, size_t width) {
     row.push_back({DropsByCause(device.activity.total)});
     rows.push_back(std::move(row));
   }
-  return Render(AroundActivity({{"DEVICE", 0, kLeft}, {"STATE", 1, kLeft}, {"QPS", 4}}),
+  return LayOut(AroundActivity({{"DEVICE", 0, kLeft}, {"STATE", 1, kLeft}, {"QPS", 4}}),
                 std::move(rows), width);
 }
 
@@ -218,7 +138,7 @@ Lines ProcessTable(const Snapshot& snapshot, std::span<const Process* const> pro
     row.push_back({DropsByCause(process->activity.total)});
     rows.push_back(std::move(row));
   }
-  return Render(AroundActivity(
+  return LayOut(AroundActivity(
                     {{"PID", 0, kLeft}, {"COMMAND", 1, kLeft}, {"STATE", 2, kLeft, 8}, {"QPS", 4}}),
                 std::move(rows), width);
 }
@@ -243,7 +163,7 @@ Lines QpTable(const Snapshot& snapshot, std::span<const Qp* const> qps, size_t w
     row.push_back({absl::StrCat(drops, drops.empty() || failure.empty() ? "" : "; ", failure)});
     rows.push_back(std::move(row));
   }
-  return Render(AroundActivity({{"QP", 0, kLeft},
+  return LayOut(AroundActivity({{"QP", 0, kLeft},
                                 {"DEVICE", snapshot.devices.size() > 1 ? 6 : 12, kLeft},
                                 {"PID", 4, kLeft},
                                 {"TYPE", 4, kLeft},
@@ -264,20 +184,6 @@ std::string AllTables(const Snapshot& snapshot) {
     text += "\n";
   }
   return text;
-}
-
-absl::StatusOr<std::string> Report(const std::string& engine, const TakeSnapshot& take,
-                                   bool as_json) {
-  const absl::StatusOr<Snapshot> snapshot = TakeWithRates(take);
-  if (!snapshot.ok()) return snapshot.status();
-  if (as_json) return ToJson(engine, *snapshot);
-  std::string text;
-  for (size_t i = 0; i < roce::kCounterNames.size(); ++i) {
-    absl::StrAppendFormat(&text, "%-24s %d\n", std::string(roce::kCounterNames[i]),
-                          snapshot->totals.values[i]);
-  }
-  const bool totals_say_all = snapshot->devices.size() == 1 && snapshot->processes.empty();
-  return totals_say_all ? text : text + AllTables(*snapshot);
 }
 
 }  // namespace uroce::stats

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "tools/stats/layout.h"
 #include "tools/stats/snapshot.h"
 
 // A snapshot as lines of text. Each table is a heading and a line for each item. To fit `width` it
 // gives up its least needed columns, and then cuts its lines.
 namespace uroce::stats {
 
-using Lines = std::vector<std::string>;
 inline constexpr size_t kAnyWidth = SIZE_MAX;
 
 Lines DeviceTable(const Snapshot& snapshot, size_t width);

@@ -1,13 +1,11 @@
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
 #include <iterator>
 #include <thread>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/clock.h"
+#include "tools/report/output.h"
 #include "tools/report/terminal.h"
 #include "tools/report/text.h"
 #include "tools/stats/command.h"
@@ -143,9 +141,7 @@ absl::Status PrintUpdates(const std::string& engine, const TakeSnapshot& take, S
   for (uint64_t printed = 1;; ++printed) {
     const std::string text =
         absl::StrCat(printed > 1 ? "\n" : "", Title(engine, snapshot), "\n", AllTables(snapshot));
-    if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
-      return absl::UnavailableError(absl::StrCat("cannot write output: ", std::strerror(errno)));
-    }
+    if (absl::Status status = report::WriteStandardOutput(text); !status.ok()) return status;
     if (printed == count) return absl::OkStatus();
     std::this_thread::sleep_for(interval);
     if (absl::Status status = Update(take, snapshot); !status.ok()) return status;
