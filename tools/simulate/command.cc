@@ -5,7 +5,6 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "roce/nearest_word.h"
 #include "tools/report/output.h"
@@ -14,7 +13,7 @@
 #include "tools/simulate/document.h"
 #include "tools/simulate/export.h"
 #include "tools/simulate/page.h"
-#include "tools/simulate/summary.h"
+#include "tools/simulate/text.h"
 
 namespace uroce::simulate {
 namespace {
@@ -41,7 +40,7 @@ constexpr Output kOutputs[] = {{"--html", &Options::html, ToHtml},
                                {"--csv-series", &Options::csv_series, SeriesCsv},
                                {"--pcap", &Options::pcap, nullptr}};
 
-std::vector<std::string> ReadyNames(const std::string& folder) {
+std::vector<std::string> TomlFilesIn(const std::string& folder) {
   std::vector<std::string> names;
   std::error_code none_there;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, none_there)) {
@@ -53,7 +52,7 @@ std::vector<std::string> ReadyNames(const std::string& folder) {
 
 Status ListReady(const std::string& folder) {
   std::vector<std::vector<std::string>> rows;
-  for (const std::string& name : ReadyNames(folder)) {
+  for (const std::string& name : TomlFilesIn(folder)) {
     StatusOr<Value> root = ReadDocument(StrCat(folder, "/", name));
     if (!root.ok()) return root.status();
     rows.push_back({report::Printable(name), report::Printable(root->Take("description").text)});
@@ -73,10 +72,11 @@ StatusOr<std::string> FindScenario(const Options& options) {
   if (file.find('/') != std::string::npos || (fs::exists(found) && !fs::is_directory(found))) {
     return file;
   }
-  const std::vector<std::string> names = ReadyNames(options.ready_folder);
+  std::vector<std::string> names = TomlFilesIn(options.ready_folder);
   const std::string name = file.ends_with(".toml") ? file : file + ".toml";
   if (std::ranges::count(names, name) > 0) return StrCat(options.ready_folder, "/", name);
   if (names.empty() || fs::exists(found)) return file;
+  std::ranges::copy(TomlFilesIn("."), std::back_inserter(names));
   return absl::NotFoundError(StrCat("there is no file '", file,
                                     "', and no such ready scenario. Did you mean '",
                                     roce::NearestWord(name, names), "'? See `uroce sim --list`"));

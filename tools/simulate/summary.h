@@ -40,6 +40,9 @@ Spread SpreadOf(Outcomes outcomes, const std::string& metric);
 // Those that tell something about these runs.
 std::vector<Figure> KeyFigures(Outcomes outcomes);
 
+// Such as "1 switch" and "1,024 switches".
+std::string Counted(size_t count, const char* one, const char* many);
+
 std::string LinkName(const sim::fabric::Result& result, uint32_t from, uint32_t to);
 
 // Such as "17 hosts, 1 switch and 17 links; seed 1; 1.37 ms simulated".
@@ -55,10 +58,7 @@ Table SweepTable(const Study& study, Outcomes outcomes);
 // Each row starts with "met" or "MISSED". Of many checks, only the missed are listed.
 Table CheckTable(const Study& study, Outcomes outcomes);
 
-// Such as "All 3 expectations are met". Empty if there are none.
+// Such as "Met 3 of 3 expectations". Empty if there are none.
 std::string Verdict(Outcomes outcomes);
-
-// What `uroce sim` prints.
-std::string ToText(const Study& study, Outcomes outcomes);
 
 }  // namespace uroce::simulate
