@@ -1,4 +1,4 @@
-// What the device says about itself, and about the verbs that it lacks.
+// What the device says about itself.
 
 #include <endian.h>
 
@@ -156,55 +156,6 @@ void OnAsyncEventRead(ibv_context* verbs, ibv_async_event* /*event*/) {
   Context& context = Context::Of(verbs);
   const auto lock = context.Lock();
   context.async_events().OnRead();
-}
-
-template <typename Object>
-void* LackRawPackets(Object* /*object*/) {
-  return Fail(EOPNOTSUPP, "it serves raw packet QPs, which the device lacks");
-}
-
-template <typename Object>
-void* LackImport(Object* /*object*/) {
-  return Fail(EOPNOTSUPP, "objects live in the process that made them, and cannot be shared");
-}
-
-// Libraries ask for these on every connection, and do without.
-int LackEce(ibv_qp* /*qp*/) { return Probe(EOPNOTSUPP, "the device has no vendor options"); }
-
-int LackModeration(ibv_cq* /*cq*/) { return Refuse(EOPNOTSUPP, "the device moderates no events"); }
-
-int LackRateLimit(ibv_qp* /*qp*/) {
-  return Refuse(EOPNOTSUPP, "a QP has no rate limit of its own");
-}
-
-int LackTagMatching(ibv_srq* /*srq*/, ibv_ops_wr* first, ibv_ops_wr** bad) {
-  if (bad != nullptr) *bad = first;
-  return Refuse(EOPNOTSUPP, "the device has no tag matching");
-}
-
-ibv_mr* LackDmabuf(ibv_pd* /*pd*/, uint64_t /*offset*/, size_t /*length*/, uint64_t /*iova*/,
-                   int fd) {
-  constexpr char kReason[] = "the device reaches only memory that the process has mapped";
-  // A call without a file asks whether the verb exists.
-  return Fail(fd < 0 ? Probe(EOPNOTSUPP, kReason) : Refuse(EOPNOTSUPP, kReason));
-}
-
-// libibverbs would refuse these by itself, but say nothing.
-void ProvideLackingVerbs(Library& library) {
-  library.Provide("ibv_create_flow", kVerb<"create_flow", LackRawPackets<ibv_qp>>);
-  library.Provide<"create_flow_action_esp", LackRawPackets<ibv_context>>();
-  library.Provide<"create_counters", LackRawPackets<ibv_context>>();
-  library.Provide<"create_wq", LackRawPackets<ibv_context>>();
-  library.Provide<"create_rwq_ind_table", LackRawPackets<ibv_context>>();
-  library.Provide<"import_pd", LackImport<ibv_context>>();
-  library.Provide<"import_dm", LackImport<ibv_context>>();
-  library.Provide<"import_mr", LackImport<ibv_pd>>();
-  library.Provide<"query_ece", LackEce>();
-  library.Provide<"set_ece", LackEce>();
-  library.Provide<"modify_cq", LackModeration>();
-  library.Provide<"modify_qp_rate_limit", LackRateLimit>();
-  library.Provide<"post_srq_ops", LackTagMatching>();
-  library.Provide<"reg_dmabuf_mr", LackDmabuf>();
 }
 
 }  // namespace

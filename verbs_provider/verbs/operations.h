@@ -6,6 +6,7 @@
 namespace uroce::verbs_provider {
 
 void ProvideDeviceVerbs(Library& library);
+void ProvideLackingVerbs(Library& library);
 void ProvideDomainVerbs(Library& library);
 void ProvideMemoryVerbs(Library& library);
 void ProvideCqVerbs(Library& library);
