@@ -1,13 +1,12 @@
 // Writes the captures of pcaps/ into a folder, from runs on the simulated link.
 
-#include <pcap/pcap.h>
-
 #include <cstdio>
 #include <memory>
 #include <numeric>
 
 #include "sim/endpoint.h"
 #include "sim/world.h"
+#include "tools/report/pcap_file.h"
 
 namespace uroce::sim {
 namespace {
@@ -99,20 +98,12 @@ bool Play(const Scenario& scenario, const World::Tap& tap) {
 
 // Returns what went wrong, or nothing.
 std::string Record(const Scenario& scenario, const std::string& file) {
-  const std::unique_ptr<pcap_t, void (*)(pcap_t*)> format(
-      pcap_open_dead_with_tstamp_precision(DLT_EN10MB, UINT16_MAX, PCAP_TSTAMP_PRECISION_NANO),
-      pcap_close);
-  const std::unique_ptr<pcap_dumper_t, void (*)(pcap_dumper_t*)> dumper(
-      pcap_dump_open(format.get(), file.c_str()), pcap_dump_close);
-  if (dumper == nullptr) return pcap_geterr(format.get());
-  const bool succeeded = Play(scenario, [&dumper](roce::Time time, roce::Bytes frame) {
-    const int64_t ns = time.time_since_epoch().count();
-    const auto size = static_cast<uint32_t>(frame.size());
-    const pcap_pkthdr header{{ns / std::nano::den, ns % std::nano::den}, size, size};
-    pcap_dump(reinterpret_cast<uint8_t*>(dumper.get()), &header, frame.data());
+  report::PcapFile capture(file);
+  const bool succeeded = Play(scenario, [&capture](roce::Time time, roce::Bytes frame) {
+    capture.Add(time.time_since_epoch(), frame);
   });
   if (!succeeded) return "the work of " + scenario.name + " did not succeed";
-  return pcap_dump_flush(dumper.get()) == 0 ? "" : "cannot write " + file;
+  return std::string(capture.Flush().message());
 }
 
 }  // namespace

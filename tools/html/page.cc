@@ -106,12 +106,12 @@ std::string Operations(const check::Traffic& traffic) {
   const std::pair<uint64_t, const char*> counts[] = {{traffic.sends, "send"},
                                                      {traffic.writes, "write"},
                                                      {traffic.reads, "read"},
-                                                     {traffic.atomics, "atomic"}};
+                                                     {traffic.atomics, "atomic"},
+                                                     {traffic.flushes, "flush request"}};
   std::vector<std::string> parts;
   for (const auto& [count, noun] : counts) {
     if (count > 0) parts.push_back(Count(count, noun));
   }
-  if (traffic.flushes > 0) parts.push_back(StrCat(traffic.flushes, " flush"));
   return absl::StrJoin(parts, ", ");
 }
 
