@@ -5,9 +5,38 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, Lab
+from harness import BUILD, Lab, sanitizers
 from harness.site import PLACES, Site
 from harness.tree import Stage
+
+# Workers take whole files. Starting with the longest lets them all finish together.
+LONG_FILES = ["test_applications.py", "test_packaging.py", "test_mpi.py", "test_verbs.py",
+              "test_python_suite.py", "test_stock_programs.py", "test_transports.py",
+              "test_rdma_cm.py", "test_data_checker.py"]
+REPORTS = pytest.StashKey[sanitizers.Reports]()
+
+
+def pytest_configure(config):
+    if sanitizers.in_build():
+        folder = tempfile.TemporaryDirectory(prefix="uroce-reports.")
+        config.add_cleanup(folder.cleanup)
+        config.stash[REPORTS] = sanitizers.Reports(Path(folder.name))
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONG_FILES)
+    if sanitizers.in_build():
+        for item in items:
+            for part, reason in sanitizers.UNFIT.items():
+                if part in item.nodeid:
+                    item.add_marker(pytest.mark.skip(f"not with sanitizers: {reason}"))
+
+
+# Last, so that the engines of the test's fixtures have ended.
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item):
+    if REPORTS in item.config.stash and (reports := item.config.stash[REPORTS].take()):
+        pytest.fail(reports, pytrace=False)
 
 
 @pytest.fixture(scope="session")

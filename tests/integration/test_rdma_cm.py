@@ -76,6 +76,7 @@ def peer(module_lab):
     return module_lab.built("tests/rdma_cm/rdma_cm_peer")
 
 
+@pytest.mark.threads
 def test_the_calls_behave_as_with_the_kernel(lab):
     engine = lab.engine().up()
     result = engine.run(lab.built("tests/rdma_cm/rdma_cm_tests"))
@@ -158,10 +159,11 @@ def test_mckey(site):
         assert "data transfers complete" in result.stdout, result
 
 
-def test_a_thousand_connections_are_open_at_once(site, peer):
-    for result in finish_pair(*site.start_peers(peer, 1000)):
-        assert "1000 established" in result.stdout
-        assert "1000 disconnected, 0 timed out" in result.stdout
+@pytest.mark.parametrize("count", [100, pytest.param(1000, marks=ci)])
+def test_many_connections_are_open_at_once(site, peer, count):
+    for result in finish_pair(*site.start_peers(peer, count)):
+        assert f"{count} established" in result.stdout
+        assert f"{count} disconnected, 0 timed out" in result.stdout
 
 
 def test_killing_one_side_disconnects_the_other(site, peer):

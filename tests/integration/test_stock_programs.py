@@ -57,9 +57,11 @@ def test_ibv_rc_pingpong(path, options):
         assert re.search(r"\d+ iters in", result.stdout)
 
 
+# Ends that spin on one core take a time slice for each of the default 1000 rounds.
+@pytest.mark.parametrize("options", ["-n 100", pytest.param("", marks=pytest.mark.ci)])
 @pytest.mark.parametrize("program", PERFTESTS)
-def test_perftest(path, program):
-    _, client = run_pair(path, program)
+def test_perftest(path, program, options):
+    _, client = run_pair(path, f"{program} {options}")
     assert reported_sizes(client) == [65536 if program.endswith("bw") else 2]
 
 

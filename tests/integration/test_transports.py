@@ -1,6 +1,6 @@
 """The stock programs with every transport and option, on one host and across veth."""
 
-import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,7 +40,20 @@ class Site:
     address: str
     gid: int
 
+    def program(self, name):
+        """The XRC programs make files with fixed names in /tmp, which no other user can open. Their
+        copies differ only in making them in the working folder."""
+        copy = self.server.host.folder / name
+        if not copy.exists():
+            original = Path(shutil.which(name)).read_bytes()
+            copy.write_bytes(original.replace(b"/tmp/xrc_domain", b".////xrc_domain"))
+            copy.chmod(0o755)
+        return copy
+
     def pair(self, command):
+        if "xsrq" in command or "XRC" in command:
+            name, options = command.split(" ", 1)
+            command = f"{self.program(name)} {options}"
         return self.server.pair(command, client=self.client, address=self.address)
 
 
@@ -54,21 +67,6 @@ def site(request, module_lab):
     return Site(server, link.b.engine().up(), link.a.ipv4, server.gid_index(link.a.ipv4))
 
 
-@pytest.fixture(autouse=True)
-def xrc_files(request, site):
-    """The XRC programs leave files with fixed names, which no other user can open."""
-    names = ("xrc_domain", "xrc_domain_client", "xrc_domain_server")
-    uses_xrc = "xsrq" in request.node.name or "XRC" in request.node.name
-    paths = [Path("/tmp", name) for name in names if uses_xrc]
-    user = site.server.host.user or os.geteuid()
-    found = [path for path in paths if path.exists()]
-    if any(path.stat().st_uid != user for path in found):
-        pytest.skip("another user's /tmp/xrc_domain* is in the way: remove it")
-    yield
-    for path in set(paths) - set(found):
-        path.unlink(missing_ok=True)
-
-
 @pytest.mark.parametrize("transport, options", [(transport, options) for transport in PINGPONGS
                                                 for options in PINGPONGS[transport]])
 def test_pingpong(site, transport, options):
@@ -79,7 +77,7 @@ def test_pingpong(site, transport, options):
 
 def test_xsrq_pingpong_serves_two_clients(site):
     port = free_port()
-    command = ["ibv_xsrq_pingpong", "-g", site.gid, "-m", 1024, "-p", port]
+    command = [site.program("ibv_xsrq_pingpong"), "-g", site.gid, "-m", 1024, "-p", port]
     server = site.server.start(*command, "-c", 2)
     server.wait_for_port(port)
     first, second = (site.client.start(*command, site.address) for _ in range(2))

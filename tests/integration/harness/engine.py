@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING, Mapping, Sequence
 
 from .process import TIMEOUT, Process, Result, Word
-from .programs import free_port, pair_commands
+from .programs import allowing_for_perftests_clock, free_port, pair_commands
 
 if TYPE_CHECKING:
     from .host import Host
@@ -47,11 +47,14 @@ class Engine:
              port_option: str = "-p") -> tuple[Result, Result]:
         """Runs a program such as "ib_send_bw -n 20" as a server here, and as its client here or on
         another engine. `address` is the server's. Returns their results in that order."""
-        port = free_port()
-        server_command, client_command = pair_commands(command, port, address, port_option)
-        server = self.start(*server_command)
-        server.wait_for_port(port)
-        return finish_pair(server, (client or self).start(*client_command), status, timeout)
+        def attempt() -> tuple[Result, Result]:
+            port = free_port()
+            server_command, client_command = pair_commands(command, port, address, port_option)
+            server = self.start(*server_command)
+            server.wait_for_port(port)
+            return finish_pair(server, (client or self).start(*client_command), status, timeout)
+
+        return allowing_for_perftests_clock(attempt)
 
     def counters(self) -> dict[str, int]:
         counters: dict[str, int] = json.loads(self.uroce("stats", "--json").stdout)["counters"]

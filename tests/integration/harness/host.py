@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Mapping, Sequence
 
+from . import sanitizers
 from .engine import Engine
 from .process import TIMEOUT, Process, Result, Word
 
@@ -25,6 +27,9 @@ class Host:
     pid: int | None = None  # A process in the namespace, for `ip link set ... netns PID`.
 
     def start(self, *command: Word, env: Mapping[str, str] = {}) -> Process:
+        # The runtime slows whatever it is loaded into, so tshark, ip and the like go without.
+        if re.search(r"\buroce ", " ".join(map(str, command))):
+            env = {**sanitizers.preload(), **env}
         process = Process([*self.prefix, *command], {**self.env, **env}, self.folder, self.user)
         self.on_close(process.close)
         return process

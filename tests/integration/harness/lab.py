@@ -29,7 +29,7 @@ class Lab(contextlib.ExitStack):
         self._user_namespace: list[Word] = []
         # Everything runs here, and engines make their runtime folders here.
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="uroce-lab.")))
-        self.folder.chmod(0o777)
+        self.folder.chmod(0o1777)  # Sticky, or engines would pass it over.
         env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
         env.update(TMPDIR=str(self.folder), HOME=str(self.folder), LC_ALL="C.UTF-8",
                    PATH=f"{stage.uroce.parent}:/usr/sbin:/usr/bin:/sbin:/bin")

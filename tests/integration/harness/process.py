@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import shlex
 import signal
 import subprocess
@@ -10,6 +11,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Callable, Mapping, Sequence
+
+from .ports import Listeners
 
 Word = str | int | Path
 
@@ -77,7 +80,7 @@ class Process:
         """Waits for something that this process should bring about before it ends."""
         try:
             wait_until(lambda: not self.running() or condition(), what, timeout)
-            assert condition(), f"the process ended before {what}"
+            assert self.running() or condition(), f"the process ended before {what}"
         except AssertionError as error:
             raise AssertionError(f"{error}:\n{self.close()}") from None
 
@@ -86,14 +89,24 @@ class Process:
 
     def wait_for_port(self, port: int, timeout: float = TIMEOUT) -> None:
         """Waits until a TCP port listens in this process's network namespace."""
-        self.wait_until(lambda: port in listening_ports(self.pid), f"port {port}", timeout)
+        listeners = Listeners(self.pid)
+        self.wait_until(lambda: listeners.has(port), f"port {port}", timeout)
 
     def wait(self, status: int | None = 0, timeout: float = TIMEOUT) -> Result:
         """Waits for the end, and checks the exit status unless `status` is None."""
-        self.wait_until(lambda: not self.running(), "its end", timeout)
+        self.wait_until(self._ends_soon, "its end", timeout)
         result = self.close()
         assert status is None or result.status == status, f"expected status {status}:\n{result}"
         return result
+
+    def _ends_soon(self) -> bool:
+        """Sleeps until the end, or for 100 ms at most, where the kernel can."""
+        if self.running():
+            with contextlib.suppress(OSError), open(os.pidfd_open(self.pid)) as handle:
+                end = select.poll()
+                end.register(handle, select.POLLIN)
+                end.poll(100)
+        return not self.running()
 
     def close(self) -> Result:
         """Kills whatever is left of the process group."""
@@ -105,15 +118,6 @@ class Process:
             self._stdout.close()
             self._stderr.close()
         return self._result
-
-
-def listening_ports(pid: int) -> set[int]:
-    listen_state = "0A"
-    rows: list[list[str]] = []
-    for table in ("tcp", "tcp6"):
-        with contextlib.suppress(OSError):
-            rows += map(str.split, Path(f"/proc/{pid}/net/{table}").read_text().splitlines())
-    return {int(row[1].split(":")[1], 16) for row in rows if row[3] == listen_state}
 
 
 def _read(file: IO[bytes]) -> str:

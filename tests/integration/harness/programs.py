@@ -1,24 +1,12 @@
 """How the stock programs are told to be a server or a client."""
 
-import itertools
-import os
 import shlex
-import socket
+from typing import Callable
 
-# Below the kernel's ephemeral ports. Suites that run at once start at different places.
-_PORTS = range(20000, 32000)
-_next_ports = itertools.islice(itertools.cycle(_PORTS), os.getpid() * 997 % len(_PORTS), None)
+from .ports import free_port
+from .process import Result
 
-
-def free_port() -> int:
-    for port in itertools.islice(_next_ports, len(_PORTS)):
-        with socket.socket() as probe:
-            try:
-                probe.bind(("", port))
-            except OSError:
-                continue
-        return port
-    raise AssertionError("no TCP port is free")
+__all__ = ["allowing_for_perftests_clock", "free_port", "pair_commands"]
 
 
 def pair_commands(command: str, port: int, address: str,
@@ -29,3 +17,14 @@ def pair_commands(command: str, port: int, address: str,
     """
     server = [*shlex.split(command), port_option, str(port)]
     return server, [*server, address]
+
+
+def allowing_for_perftests_clock(run: Callable[[], tuple[Result, Result]]) -> tuple[Result, Result]:
+    """Runs a pair again if perftest failed to measure the CPU's clock, which it does if it loses
+    its core between two readings."""
+    try:
+        return run()
+    except AssertionError as error:
+        if "Correlation coefficient r^2" not in str(error):
+            raise
+    return run()

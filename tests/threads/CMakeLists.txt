@@ -1,0 +1,5 @@
+add_executable(ring_threads_tests ring_threads_test.cc)
+target_link_libraries(ring_threads_tests PRIVATE uroce_ipc GTest::gtest_main)
+target_compile_options(ring_threads_tests PRIVATE -O0)
+target_link_options(ring_threads_tests PRIVATE -Wl,--wrap=mmap -Wl,--wrap=munmap)
+add_test(NAME ring_threads COMMAND ring_threads_tests)
