@@ -364,7 +364,8 @@ def test_one_seed_drops_the_same_first_transmissions(lab, runs):
     assert first_transmissions_lost(lab, 8, (0, 1))[0] != lost
 
 
-def test_a_fault_that_names_nothing_is_reported(lab):
-    engine = lab.engine("--fault", "loss,process=nobody", "--fault", "loss=1%")
+@pytest.mark.parametrize("spec", ["loss,process=nobody", pytest.param("loss, QP = 99", marks=ci)])
+def test_a_fault_that_names_nothing_is_reported(lab, spec):
+    engine = lab.engine("--fault", spec, "--fault", "loss=1%")
     [warning] = [line for line in engine.run("true").stderr.splitlines() if "not struck" in line]
-    assert "'loss,process=nobody'" in warning
+    assert f"'{spec}'" in warning

@@ -161,6 +161,8 @@ def test_ready_scenarios_are_listed_and_found_from_anywhere():
     assert "Did you mean 'incast.toml'?" in uroce("sim", "incats.toml", status=2).stderr
     Path("incast.toml").write_text(SMALL)
     assert "3 hosts" in uroce("sim", "incast.toml").stdout
+    Path("my.toml").write_text(SMALL)
+    assert "Did you mean 'my.toml'?" in uroce("sim", "my", status=2).stderr
 
 
 def test_bounds_set_the_exit_status():
