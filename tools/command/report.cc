@@ -8,11 +8,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "tools/report/output.h"
+#include "tools/report/text.h"
 
 namespace uroce::tools {
 
 void Note(absl::string_view message) {
-  std::fputs(absl::StrCat("uroce: ", message, "\n").c_str(), stderr);
+  std::fputs(absl::StrCat("uroce: ", report::Printable(std::string(message)), "\n").c_str(),
+             stderr);
 }
 
 int Fail(const absl::Status& error) {
