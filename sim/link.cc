@@ -3,14 +3,9 @@
 #include <algorithm>
 
 #include "roce/wire/icrc.h"
+#include "roce/wire/traffic_class.h"
 
 namespace uroce::sim {
-namespace {
-
-// The preamble, the frame check sequence and the gap between frames.
-constexpr size_t kEthernetOverheadBytes = 24;
-
-}  // namespace
 
 Faults LinkConfig::AllFaults() const {
   Faults all = faults.ToFaults(max_extra_delay);
@@ -48,7 +43,7 @@ void Link::Commit(size_t bytes, roce::FrameKind /*kind*/, uint32_t source_qp) {
 
 // Returns when the frame's last bit leaves.
 roce::Time Link::Serialize(size_t bytes) {
-  const uint64_t bits = (bytes + kEthernetOverheadBytes) * 8;
+  const uint64_t bits = (bytes + roce::kWireOverheadBytes) * 8;
   const uint64_t rate = config_.bits_per_second;
   const roce::Time start = departures_.empty() ? now_ : std::max(now_, departures_.back());
   departures_.push_back(start + roce::Duration((bits * std::nano::den + rate - 1) / rate));

@@ -2,13 +2,12 @@
 
 #include <cstring>
 
+#include "roce/wire/traffic_class.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/verbs/operations.h"
 
 namespace uroce::verbs_provider {
 namespace {
-
-constexpr int kVlanPriorityShift = 13;
 
 ibv_ah* CreateAh(ibv_pd* verbs_pd, ibv_ah_attr* attributes) {
   Context& context = Context::Of(verbs_pd->context);
@@ -90,7 +89,7 @@ int ResolvePath(const Context& context, const ibv_ah_attr& attributes, const std
   if (grh.hop_limit > (destination.IsMulticast() ? 0 : 1)) envelope.hop_limit = grh.hop_limit;
   if (envelope.vlan != roce::kNoVlan) {
     envelope.vlan =
-        static_cast<uint16_t>(envelope.vlan | (attributes.sl & 7) << kVlanPriorityShift);
+        static_cast<uint16_t>(envelope.vlan | (attributes.sl & 7) << roce::kVlanPriorityShift);
   }
   return 0;
 }
