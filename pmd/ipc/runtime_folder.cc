@@ -5,10 +5,15 @@
 #include <ftw.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
+#include <algorithm>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+
+#include "pmd/ipc/other_users.h"
 
 namespace uroce::pmd {
 namespace {
@@ -22,6 +27,30 @@ constexpr int kMaxOpenFolders = 16;
 bool IsUsable(std::string_view place) {
   return place.starts_with('/') && place.size() + 1 + kNameBytes <= RuntimeFolder::kMaxPathBytes &&
          place.find_first_of(kPathListSeparators) == std::string_view::npos;
+}
+
+// Enough for the sysfs tree of the most devices. A file system may report no size at all.
+bool HasRoomForTree(const std::string& place) {
+  constexpr uint64_t kBytes = 16 << 20;
+  constexpr uint64_t kFiles = 4096;
+  struct statvfs room {};
+  return statvfs(place.c_str(), &room) == 0 &&
+         (room.f_blocks == 0 || room.f_bavail * room.f_frsize >= kBytes) &&
+         (room.f_files == 0 || room.f_favail >= kFiles);
+}
+
+// Whoever could replace a runtime folder would choose the libraries that programs load. Links are
+// resolved, because they could be replaced too.
+std::vector<std::string> SafePlaces() {
+  std::vector<std::string> places;
+  for (const std::string& place : RuntimeFolder::Places()) {
+    char resolved[PATH_MAX];
+    if (realpath(place.c_str(), resolved) != nullptr && IsUsable(resolved) &&
+        IsSafeFromOtherUsers(resolved)) {
+      places.emplace_back(resolved);
+    }
+  }
+  return places;
 }
 
 int RemoveEntry(const char* path, const struct stat* /*status*/, int /*kind*/, FTW* /*position*/) {
@@ -52,7 +81,9 @@ std::optional<RuntimeFolder> RuntimeFolder::Claim(const std::string& path) {
 }
 
 std::optional<RuntimeFolder> RuntimeFolder::Create() {
-  for (const std::string& place : Places()) {
+  std::vector<std::string> places = SafePlaces();
+  std::ranges::stable_partition(places, HasRoomForTree);
+  for (const std::string& place : places) {
     // Until it is locked, a new folder looks abandoned, and another engine may take it.
     for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
       std::string path = place + "/";
@@ -66,7 +97,7 @@ std::optional<RuntimeFolder> RuntimeFolder::Create() {
 }
 
 void RuntimeFolder::RemoveAbandoned() {
-  for (const std::string& place : Places()) {
+  for (const std::string& place : SafePlaces()) {
     DIR* listing = opendir(place.c_str());
     if (listing == nullptr) continue;
     while (const dirent* entry = readdir(listing)) {

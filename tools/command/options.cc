@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "pmd/ipc/other_users.h"
 #include "pmd/ipc/rendezvous.h"
 #include "sim/faults.h"
 #include "tools/command/config_file.h"
@@ -18,6 +19,10 @@ namespace {
 // Gives a capture or a log the one path by which every run and the engine know it.
 std::string ResolveOutputPath(const std::string& folder, std::string& path) {
   const std::string given = path.starts_with('/') ? path : absl::StrCat(folder, "/", path);
+  if (pmd::IsPlanted(given) || pmd::IsPlanted(RealPath(given))) {
+    return absl::StrCat("another user has put '", path,
+                        "' in a folder that is open to all: remove it, or name another file");
+  }
   if (struct stat file{}; stat(given.c_str(), &file) == 0) {
     // Opening or writing a pipe could block the engine, and all traffic with it.
     if (!S_ISREG(file.st_mode) && !S_ISCHR(file.st_mode)) {
