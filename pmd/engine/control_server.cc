@@ -1,6 +1,7 @@
 #include "pmd/engine/control_server.h"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "pmd/ipc/clock.h"
@@ -9,9 +10,10 @@
 namespace uroce::pmd {
 
 ControlServer::ControlServer(EventLoop& loop, Descriptor listener)
-    : loop_(loop), listener_(std::move(listener)), resume_accepting_(loop, [this] {
-        if (listener_watch_) listener_watch_->SetEvents(EPOLLIN);
-      }) {
+    : loop_(loop),
+      listener_(std::move(listener)),
+      resume_accepting_(loop, [this] { ResumeAccepting(); }),
+      spare_(eventfd(0, EFD_CLOEXEC)) {
   fcntl(listener_.get(), F_SETFL, O_NONBLOCK);
   listener_watch_.emplace(loop_, listener_.get(), [this] { Accept(); });
 }
@@ -38,18 +40,39 @@ void ControlServer::StopListening() {
 void ControlServer::Accept() {
   Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!socket.valid()) {
-    if (errno == EMFILE || errno == ENFILE) {
-      // The listener stays readable, and would keep the loop spinning.
-      listener_watch_->SetEvents(0);
-      resume_accepting_.Set(Now() + std::chrono::milliseconds(50));
-    }
-    return;
+    if (errno != EMFILE && errno != ENFILE) return;
+    spare_.Close();
+    return TurnAway(Descriptor(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)));
   }
   const pid_t pid = PeerOfSameUser(socket.get());
-  if (pid < 0 || connections_.size() >= kMaxConnections) return;
+  if (pid < 0) return;
+  if (connections_.size() >= kMaxConnections) return TurnAway(std::move(socket));
   const ConnectionId id = next_id_++;
   connections_[id] = std::make_unique<Connection>(loop_, Channel(std::move(socket)), id, pid,
                                                   [this, id] { Serve(id); });
+}
+
+// Answers the first request with ENFILE. Closing at once would look like an engine that has left.
+// No other connection is accepted meanwhile, which also keeps the loop from spinning on the
+// listener.
+void ControlServer::TurnAway(Descriptor socket) {
+  constexpr std::chrono::milliseconds kPatience(500);
+  listener_watch_->SetEvents(0);
+  resume_accepting_.Set(Now() + kPatience);
+  if (!socket.valid()) return;
+  const pid_t pid = PeerOfSameUser(socket.get());
+  if (pid < 0) return resume_accepting_.Set(Now());
+  turned_away_.emplace(loop_, Channel(std::move(socket)), 0, pid, [this] {
+    if (Message request; turned_away_->Receive(request) == EAGAIN) return;
+    turned_away_->Refuse(ENFILE);
+    ResumeAccepting();
+  });
+}
+
+void ControlServer::ResumeAccepting() {
+  turned_away_.reset();
+  if (!spare_.valid()) spare_ = Descriptor(eventfd(0, EFD_CLOEXEC));
+  if (listener_watch_) listener_watch_->SetEvents(EPOLLIN);
 }
 
 void ControlServer::Serve(ConnectionId id) {

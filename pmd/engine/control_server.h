@@ -45,12 +45,16 @@ class ControlServer {
 
  private:
   void Accept();
+  void TurnAway(Descriptor socket);
+  void ResumeAccepting();
   void Serve(ConnectionId id);
 
   EventLoop& loop_;
   Descriptor listener_;
   std::optional<EventLoop::Watch> listener_watch_;
   EventLoop::Timer resume_accepting_;
+  Descriptor spare_;  // Given up to accept a connection when no other descriptor is left.
+  std::optional<Connection> turned_away_;
   ConnectionId next_id_ = 1;
   std::map<ConnectionId, std::unique_ptr<Connection>> connections_;
   std::map<uint16_t, std::function<void(Connection&, Message&)>> handlers_;
