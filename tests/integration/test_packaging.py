@@ -12,9 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, SOURCE, debian
-from harness.rdma_cm import run_pair
-
-APT_INSTALL = "apt-get update && apt-get install -y --no-install-recommends"
+from harness.installed import use_everything, using
 
 
 @pytest.fixture(scope="module")
@@ -49,33 +47,10 @@ def unpacked(module_lab, packages):
     return unpack(packages, module_lab.folder / "un packed")
 
 
-def using(prefix, host):
-    env = {**host.env, "PATH": f"{prefix}/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
-    return dataclasses.replace(host, binary=prefix / "bin/uroce", env=env)
-
-
 def without_checkout(host):
     hide = 'mount -t tmpfs none "$1" && mount -t tmpfs none "$2" && shift 2 && exec "$@"'
     return dataclasses.replace(host, prefix=[*host.prefix, "unshare", "--mount", "sh", "-c", hide,
                                              "sh", BUILD, SOURCE])
-
-
-def use_everything(user):
-    """Runs what a user would, with the checkout out of reach."""
-    user.run("test", "-e", SOURCE / "CMakeLists.txt", status=1)
-    engine = user.engine("--pcap", "run.pcap", "--profile", "connectx-5").up()
-    _, client = engine.pair("ibv_rc_pingpong -g 1 -c -n 20")
-    assert "20 iters" in client.stdout
-    _, client = run_pair(engine, "rping -s -a 127.0.0.1 -C 3", engine,
-                         "rping -c -a ADDRESS -C 3 -V -v", "127.0.0.1")
-    assert client.stdout.count("ping data") == 3
-    engine.down()
-    report = user.uroce("check", "run.pcap").stdout
-    assert "20 sends" in report and "Conforms" in report
-    assert re.search(r"Met (\d+) of \1 ", user.uroce("sim", "single-flow", "--case=mtu4096").stdout)
-    assert "ud." in user.uroce("conform", "--list").stdout
-    strict = user.engine("--strict").run("ibv_devinfo")
-    assert "uroce0" in strict.stdout and "LD_PRELOAD" not in strict.stderr
 
 
 @pytest.mark.ci
@@ -190,8 +165,8 @@ def test_cmake_helper(lab, prefix):
 @pytest.mark.soak
 def test_tarball_in_a_root_without_dpdk(lab, packages):
     root = debian.fresh_root(lab)
-    debian.inside(root, lab.local).run("sh", "-c", f"{APT_INSTALL} ibverbs-utils rdmacm-utils",
-                                       timeout=600)
+    debian.inside(root, lab.local).run(
+        "sh", "-c", f"{debian.APT_INSTALL} ibverbs-utils rdmacm-utils", timeout=600)
     assert not list(root.glob("usr/**/librte_*"))
     tree = Path("/") / unpack(packages, root / "opt/uroce").relative_to(root)
     use_everything(using(tree, lab.unprivileged(debian.inside(root, lab.namespace()))))

@@ -11,10 +11,17 @@ from .host import Host
 from .lab import IS_ROOT, Lab
 from .tree import BUILD
 
+APT_INSTALL = "apt-get update && apt-get install -y --no-install-recommends"
+
 # The mounts end with the command, so they are never there when the folder is removed.
-_ENTER = """root=$1; shift
-mount -t proc proc "$root/proc" && mount -t sysfs sysfs "$root/sys" && mkdir -p "$root$PWD" &&
-mount --bind "$PWD" "$root$PWD" && exec chroot "$root" env -C "$PWD" "$@"
+# It is not chroot, under which the kernel allows no new user namespace.
+_ENTER = """set -e; root=$1; here=$PWD; shift
+mount --bind "$root" "$root"; cd "$root"
+mount -t proc proc proc; mount -t sysfs sysfs sys; mount -t tmpfs tmpfs dev/shm
+mount -t devpts -o ptmxmode=666 devpts dev/pts
+mkdir -p ".$here"; mount --bind "$here" ".$here"
+pivot_root . mnt; umount --lazy /mnt
+exec env -C "$here" "$@"
 """
 
 
