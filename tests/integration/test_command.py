@@ -145,6 +145,7 @@ def test_bad_usage(lab, arguments, phrase):
     (["--fault", "gremlins=1"], "unknown fault 'gremlins'"),
     (["--fault", "loss=5"], "as in loss=5%"),
     (["--fault", "loss=nan"], "not a probability"),
+    (["--fault", "loss=1%\r"], r"loss=1%\x0d"),
     (["--fault", "loss=1%", "--fault", "loss=2%"], "twice"),
     (["--iface", ""], "--iface: the value is empty"),
     (["--iface", "nosuch0"], "nosuch0"),

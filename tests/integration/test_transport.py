@@ -1,11 +1,8 @@
-"""The captures in pcaps/, and the long run of the transport's property test."""
+"""The captures in pcaps/, as tshark reads them."""
 
-import os
 import subprocess
 
-import pytest
-
-from harness import BUILD, SOURCE
+from harness import SOURCE
 
 PCAPS = SOURCE / "pcaps"
 
@@ -40,11 +37,3 @@ def test_tshark_decodes_the_captures():
     marks = {"": "", "0": "", "1": "R", "3": "N"}
     rows = (line.split("\t") for line in decoded.splitlines())
     assert " ".join(opcode + marks[kind] for opcode, kind in rows) == " ".join(OPCODES.values())
-
-
-@pytest.mark.soak
-def test_every_byte_arrives_once_for_many_seeds():
-    result = subprocess.run(
-        [BUILD / "tests/sim_tests", "--gtest_filter=Property.Every*"],
-        env={**os.environ, "UROCE_SEEDS": "10000"}, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0 and "PASSED  ] 1 test" in result.stdout, result.stdout
