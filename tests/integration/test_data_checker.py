@@ -89,11 +89,16 @@ def test_across_veth(check, wire, workload, family):
     assert server.counters()["wire_rx_frames"] > before
 
 
+def quick_retries(workload):
+    """Timers towards an XRC target are real, so they must outlast a process's wait for a core."""
+    return f"--ack-timeout {14 if 'xrc' in workload else 10} {workload}"
+
+
 @pytest.mark.parametrize("workload", RELIABLE + ["--mode shared-xrc --count 60",
                                                  "--mode atomics --count 200"])
 def test_under_loss(check, lossy, workload):
     before = lossy.counters()["retransmitted_packets"]
-    check(lossy, f"--count 300 --size 16384 --ack-timeout 10 {workload}")
+    check(lossy, f"--count 300 --size 16384 {quick_retries(workload)}")
     assert lossy.counters()["retransmitted_packets"] > before
 
 
@@ -102,7 +107,7 @@ def test_under_loss(check, lossy, workload):
 @pytest.mark.parametrize("workload", RELIABLE)
 def test_under_loss_with_more_seeds(check, lab, workload, seed):
     engine = lab.engine("--fault", "loss=5%", "--seed", seed).up()
-    check(engine, f"--count 1000 --ack-timeout 10 --seed {seed} {workload}")
+    check(engine, f"--count 1000 --seed {seed} {quick_retries(workload)}")
 
 
 def test_the_very_last_ack_is_lost(check, lab):

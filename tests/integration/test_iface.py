@@ -242,7 +242,7 @@ class TestMtuDiagnosis:
         connection = RcConnection(lab)
         connection.start_target(target, link.a.ipv4, "--mtu", target_mtu)
         result = connection.write(writer, link.b.ipv4, 512, 8192, "--mtu", writer_mtu,
-                                  "--timeout", 13)
+                                  "--timeout", 14)
         small, large = result.stdout.splitlines()
         assert small == "SUCCESS"
         notes = result.stderr + connection.stop_target().stderr

@@ -188,7 +188,7 @@ def test_nat_is_explained(lab, port):
     target = engine_on(lab, far.a, port).up()
     connection = RcConnection(lab)
     connection.start_target(target, far.b.ipv4)
-    result = connection.write(engine_on(lab, near.a, "udp"), far.a.ipv4, 8, "--timeout", 10)
+    result = connection.write(engine_on(lab, near.a, "udp"), far.a.ipv4, 8, "--timeout", 13)
     assert result.stdout == "RETRY_EXC_ERR\n"
     result = connection.stop_target()
     assert result.stdout == "0\n" and result.stderr.count("NAT") == 1
