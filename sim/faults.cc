@@ -367,6 +367,10 @@ class SpecParser {
   }
 
   string DescribeUnknown(const string& typed) const {
+    if (!items_.empty() && items_.back().value && absl::ascii_isdigit(typed[0])) {
+      return StrCat("a comma ends the value of ", items_.back().word->name,
+                    ": write decimals with a point, and join several values with +");
+    }
     if (!items_.empty()) return Unknown("word", typed, NamesOf(kWords));
     const Words faults = NamesOf({kWords, kFaultKinds});
     return StrCat(Unknown("fault", typed, faults), ", of ", absl::StrJoin(faults, ", "));

@@ -39,6 +39,7 @@ TEST(FaultLanguage, RefusesWithThePlaceAndTheNearestWord) {
       {{"fail=regmr"}, "the nearest is 'reg_mr'"},
       {{"fail=reg_mr,errno=NOMEM"}, "the nearest is 'ENOMEM'"},
       {{"drop=1%"}, "loss, "},
+      {{"loss=0,5%"}, "column 8: a comma ends the value of loss: write decimals with a point"},
       {{"down"}, "the nearest is 'link-down'"},
       {{""}, "it is empty"},
       {{"qp=18"}, "no fault"},
