@@ -1,10 +1,13 @@
 #include "tools/command/installation.h"
 
+#include <sys/random.h>
 #include <unistd.h>
 
+#include <array>
 #include <climits>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -27,8 +30,16 @@ absl::StatusOr<std::string> ListableLibraryFolder(const std::string& root) {
   if (!folder.ok() || folder->find_first_of(pmd::kPathListSeparators) == std::string::npos) {
     return folder;
   }
-  std::string link = absl::StrCat(root, "/lib-", absl::Hex(std::hash<std::string>()(*folder)));
-  if (symlink(folder->c_str(), link.c_str()) == 0 || errno == EEXIST) return link;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(root, error)) {
+    if (std::filesystem::read_symlink(entry, error) == *folder) return entry.path().string();
+  }
+  // A shell may keep this path in LD_PRELOAD after the engine has left, when any user can make a
+  // folder of the same name. So the link's name is a secret.
+  std::array<uint64_t, 2> secret{};
+  const bool drawn = getrandom(secret.data(), sizeof secret, 0) == sizeof secret;
+  std::string link = absl::StrCat(root, "/lib-", absl::Hex(secret[0]), absl::Hex(secret[1]));
+  if (drawn && symlink(folder->c_str(), link.c_str()) == 0) return link;
   return absl::UnavailableError(absl::StrCat("cannot make ", link, ": ", std::strerror(errno)));
 }
 
