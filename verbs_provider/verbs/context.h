@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <new>
 
 #include "verbs_provider/runtime/event_queue.h"
 #include "verbs_provider/runtime/runtime.h"
@@ -99,6 +100,8 @@ T& Unwrap(void* verbs) {
 
 // Returns EBUSY, and names what uses the object. It needs the mutex.
 int RefuseInUse(const Object& object);
+// The deepest queues take hundreds of megabytes, which `ulimit -v` may not allow.
+inline int RefuseForMemory() { return Refuse(ENOMEM, "the process has no memory for it"); }
 
 // Blocks, as the destroying verbs must, until the program has acknowledged the events it has read.
 // The node's mutex must not be held.
@@ -146,7 +149,12 @@ class Context : private DeviceListener {
     // Device memory needs no engine, so a forked child can allocate it, as it can on hardware.
     if (node().dead() && T::kKind != Kind::kDm) return Fail(EIO);
     if (const int error = CheckRoomFor(T::kKind); error != 0) return Fail(error);
-    auto* object = new T(*this, std::forward<Arguments>(arguments)...);
+    T* object = nullptr;
+    try {
+      object = new T(*this, std::forward<Arguments>(arguments)...);
+    } catch (const std::bad_alloc&) {
+      return Fail(RefuseForMemory());
+    }
     objects_[object->id()].reset(object);
     strict::OnCreated(*object);
     return object;

@@ -247,7 +247,11 @@ Qp* AddQp(Context& context, QpParts parts, const ibv_qp_init_attr& creation, uin
   }
   if (number.error != 0) return Fail(number.error);
   context.last_qp_was_unused = false;
-  return context.Create<Qp>(number.reply, std::move(parts), creation);
+  Qp* qp = context.Create<Qp>(number.reply, std::move(parts), creation);
+  if (qp != nullptr || creation.qp_type == IBV_QPT_XRC_RECV) return qp;
+  const int error = errno;
+  context.engine().Call(pmd::ReleaseQp{number.reply});
+  return Fail(error);
 }
 
 ibv_qp* CreateQpEx(ibv_context* verbs, ibv_qp_init_attr_ex* attributes) {

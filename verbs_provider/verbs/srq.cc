@@ -76,7 +76,11 @@ ibv_srq* CreateSrqEx(ibv_context* verbs, ibv_srq_init_attr_ex* attributes) {
     if (number.error != 0) return Fail(number.error);
   }
   Srq* srq = context.Create<Srq>(*pd, size, xrc_domain, cq, number.reply);
-  if (srq == nullptr) return nullptr;
+  if (srq == nullptr) {
+    const int error = errno;
+    if (xrc_domain != nullptr) context.engine().Call(pmd::ReleaseXrcSrq{number.reply});
+    return Fail(error);
+  }
   srq->verbs.srq_context = attributes->srq_context;
   return &srq->verbs;
 }
@@ -106,8 +110,12 @@ int ModifySrq(ibv_srq* verbs, ibv_srq_attr* attributes, int mask) {
   }
   if (const int error = CheckDepth(context.profile(), depth); error != 0) return error;
   if (limit > depth) return Refuse(EINVAL, "srq_limit is ", limit, ", above its max_wr of ", depth);
-  if (resizes && !queue.Resize(depth)) {
-    return Refuse(EINVAL, "it holds more receives than the new max_wr of ", depth);
+  try {
+    if (resizes && !queue.Resize(depth)) {
+      return Refuse(EINVAL, "it holds more receives than the new max_wr of ", depth);
+    }
+  } catch (const std::bad_alloc&) {
+    return RefuseForMemory();
   }
   queue.SetLimit(limit);
   return 0;
