@@ -190,9 +190,9 @@ def test_every_form_of_our_captures(name, tmp_path):
 
 @pytest.mark.soak
 @pytest.mark.skipif(not OUTSIDE.is_dir(), reason=f"{OUTSIDE} is absent")
-@pytest.mark.parametrize(
-    "file", sorted(file for file in OUTSIDE.glob("*/*.pcap") if "not-v2" not in file.name),
-    ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", [pytest.param(file, id=file.stem)
+                                  for file in sorted(OUTSIDE.glob("*/*.pcap"))
+                                  if "not-v2" not in file.name])
 def test_every_form_of_outside_captures(file, tmp_path):
     expected = assert_every_form_agrees(read_packets(file), tmp_path)
     assert [each[0] for each in expected.values()] == [0, 2 if "cnp" in file.name else 0]
