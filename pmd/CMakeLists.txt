@@ -1,6 +1,12 @@
 # What applications and the command share with the engine. It must stay free of DPDK.
 uroce_sources(ipc_sources ipc)
-add_library(uroce_ipc STATIC ${ipc_sources})
+file(GLOB_RECURSE shared_sources CONFIGURE_DEPENDS ipc/*.h ipc/*.cc ${PROJECT_SOURCE_DIR}/roce/*.h)
+set(digest ${CMAKE_CURRENT_BINARY_DIR}/source_digest.cc)
+set(digest_script ${CMAKE_CURRENT_SOURCE_DIR}/ipc/source_digest.cmake)
+add_custom_command(OUTPUT ${digest} DEPENDS ${shared_sources} ${digest_script} VERBATIM
+                   COMMAND ${CMAKE_COMMAND} "-DINPUTS=${shared_sources}" -DOUTPUT=${digest}
+                           -P ${digest_script})
+add_library(uroce_ipc STATIC ${ipc_sources} ${digest})
 target_link_libraries(uroce_ipc PUBLIC uroce_roce)
 
 uroce_sources(sources cm engine net sysfs)

@@ -59,7 +59,10 @@ absl::Status Serve(const Settings& settings, EventLoop& loop, ControlServer& ser
 
   Network& network = (*nic)->network();
   const auto publish = [&] { return WriteSysfsTree(folder->path(), network.devices()); };
-  if (absl::Status published = publish(); !published.ok()) return published;
+  if (absl::Status published = publish(); !published.ok()) {
+    return absl::UnavailableError(
+        absl::StrCat(published.message(), ": set TMPDIR to a folder with room"));
+  }
   network.OnDevicesChanged([publish] {
     if (const absl::Status status = publish(); !status.ok()) {
       std::fprintf(stderr, "%s\n", std::string(status.message()).c_str());

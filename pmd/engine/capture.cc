@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pcap/pcap.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <cstring>
@@ -67,6 +68,8 @@ absl::Status Capture::Start(int fd, bool takes_marks) {
   stream_ = file.valid() && fcntl(fd, F_SETFL, 0) == 0 ? fdopen(fd, "w") : nullptr;
   if (stream_ == nullptr) return Failure("create", path_);
   file.Release();
+  // Tells the runs of a killed engine that the file is no longer theirs to mend.
+  flock(fd, LOCK_SH | LOCK_NB);
   if (takes_marks) {
     WriteBlock(kSectionBlock, {BodyBytes(SectionHeader())});
     WriteBlock(kInterfaceBlock, {BodyBytes(InterfaceHeader())});

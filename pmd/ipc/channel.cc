@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include "pmd/ipc/standard_streams.h"
+
 namespace uroce::pmd {
 namespace {
 
@@ -19,14 +21,18 @@ struct alignas(cmsghdr) Rights {
 
 int FlagsFor(Channel::Wait wait) { return wait == Channel::Wait::kYes ? 0 : MSG_DONTWAIT; }
 
-void TakeDescriptors(msghdr& received, std::vector<Descriptor>& descriptors) {
+// Returns false if the process has no number left for one of them.
+bool TakeDescriptors(msghdr& received, std::vector<Descriptor>& descriptors) {
+  bool complete = (received.msg_flags & MSG_CTRUNC) == 0;
   for (cmsghdr* item = CMSG_FIRSTHDR(&received); item != nullptr;
        item = CMSG_NXTHDR(&received, item)) {
     if (item->cmsg_level != SOL_SOCKET || item->cmsg_type != SCM_RIGHTS) continue;
     for (size_t at = 0; CMSG_LEN(at) < item->cmsg_len; at += sizeof(int)) {
-      descriptors.emplace_back(roce::LoadRaw<int>(CMSG_DATA(item) + at));
+      const int fd = AvoidStandardStreams(roce::LoadRaw<int>(CMSG_DATA(item) + at));
+      complete &= descriptors.emplace_back(fd).valid();
     }
   }
+  return complete;
 }
 
 }  // namespace
@@ -41,7 +47,10 @@ bool Message::Attach(std::span<const int> fds) {
 std::pair<Channel, Channel> Channel::Pair() {
   int fds[2] = {-1, -1};
   socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, fds);
-  return {Channel(Descriptor(fds[0])), Channel(Descriptor(fds[1]))};
+  Descriptor first(AvoidStandardStreams(fds[0]));
+  Descriptor second(AvoidStandardStreams(fds[1]));
+  if (!first.valid() || !second.valid()) return {};
+  return {Channel(std::move(first)), Channel(std::move(second))};
 }
 
 int Channel::Send(const Message& message, Wait wait) const {
@@ -87,10 +96,10 @@ int Channel::Receive(Message& message, Wait wait) const {
                   .msg_control = rights.bytes,
                   .msg_controllen = sizeof rights.bytes};
   if (TEMP_FAILURE_RETRY(recvmsg(fd(), &datagram, MSG_CMSG_CLOEXEC)) < 0) return errno;
-  TakeDescriptors(datagram, message.descriptors);
+  const bool complete = TakeDescriptors(datagram, message.descriptors);
   if (header.version != kProtocolVersion || header.body_bytes > message.body.size()) return EPROTO;
   message.type = header.type;
-  message.error = (datagram.msg_flags & MSG_CTRUNC) != 0 ? EMFILE : header.error;
+  message.error = complete ? header.error : EMFILE;
   message.text = message.body.substr(header.body_bytes);
   message.body.resize(header.body_bytes);
   return 0;

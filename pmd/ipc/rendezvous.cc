@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdlib>
 
+#include "pmd/ipc/standard_streams.h"
+
 namespace uroce::pmd {
 namespace {
 
@@ -18,7 +20,7 @@ int OpenSocket(std::string_view name, SocketCall bind_or_connect, Descriptor& op
   path.copy(address.sun_path + 1, path.size());
   const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + path.size());
 
-  Descriptor fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  Descriptor fd(AvoidStandardStreams(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)));
   if (!fd.valid()) return errno;
   const auto* generic = reinterpret_cast<const sockaddr*>(&address);
   if (TEMP_FAILURE_RETRY(bind_or_connect(fd.get(), generic, length)) != 0) return errno;

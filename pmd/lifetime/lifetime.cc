@@ -2,6 +2,7 @@
 
 #include "pmd/ipc/clock.h"
 #include "pmd/ipc/runtime_folder.h"
+#include "pmd/ipc/source_digest.h"
 #include "pmd/lifetime/stats_service.h"
 #include "sim/faults.h"
 
@@ -58,6 +59,9 @@ void Lifetime::SayFarewell() {
 }
 
 void Lifetime::HandleRequests() {
+  server_.Handle<CheckDigest>([](Connection& from, auto, Message& message) {
+    message.text == kSourceDigest ? from.Reply() : from.Refuse(EPROTO);
+  });
   server_.Handle<session::Join>([this](Connection& from, const auto& join, Message& message) {
     OnJoin(from, join, message);
   });

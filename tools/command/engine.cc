@@ -17,8 +17,10 @@
 #include "pmd/ipc/log_variables.h"
 #include "pmd/ipc/rendezvous.h"
 #include "pmd/ipc/runtime_folder.h"
+#include "pmd/ipc/source_digest.h"
 #include "tools/command/engine_launcher.h"
 #include "tools/command/report.h"
+#include "tools/command/torn_capture.h"
 
 namespace uroce::tools {
 namespace {
@@ -100,6 +102,11 @@ absl::StatusOr<Engine> Engine::Greet(const std::string& name, const Request& req
   }
   const timeval patience{.tv_sec = kPatience.count()};
   setsockopt(engine.channel_.fd(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+  // An engine of another version can still be looked at and stopped, but serves no program of ours.
+  if constexpr (std::is_same_v<Request, session::Join>) {
+    const int error = engine.channel_.Call(pmd::CheckDigest{}, pmd::kSourceDigest).error;
+    if (error != 0) return ExplainError(error, name, "");
+  }
   auto answer = engine.channel_.Call(request, text);
   if (answer.error != 0) return ExplainError(answer.error, name, answer.text);
   const std::optional<pmd::Settings> settings = pmd::DeserializeSettings(answer.text);
@@ -220,6 +227,7 @@ absl::Status Engine::Part(const Request& request) {
   if (error == ECONNRESET) {
     AwaitExit();
     pmd::RuntimeFolder::RemoveAbandoned();
+    CutTornFrame(settings_.pcap);
     status = absl::AbortedError(absl::StrCat("the engine died while in use", LastWords(log_)));
   } else if (!farewell) {
     status = ExplainError(error != 0 ? error : EPROTO, settings_.name, "");

@@ -10,6 +10,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "pmd/ipc/runtime_folder.h"
 #include "pmd/ipc/session_messages.h"
 #include "tools/command/installation.h"
 
@@ -71,6 +72,7 @@ absl::StatusOr<pmd::Channel> LaunchEngine(const pmd::Settings& settings, pmd::De
   const auto answer = ours.Call(pmd::session::Launch{}, pmd::Serialize(settings));
   if (answer.error == 0) return std::move(ours);
   if (answer.text.empty()) {
+    pmd::RuntimeFolder::RemoveAbandoned();
     return absl::InternalError(absl::StrCat("the engine ended as it started", LastWords(log)));
   }
   return answer.error == EADDRINUSE ? absl::AlreadyExistsError(answer.text)

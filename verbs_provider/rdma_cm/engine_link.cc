@@ -1,24 +1,14 @@
 #include "verbs_provider/rdma_cm/engine_link.h"
 
 #include <pthread.h>
-#include <sys/stat.h>
-
-#include <new>
 
 #include "absl/strings/strip.h"
 #include "pmd/ipc/rendezvous.h"
+#include "pmd/ipc/source_digest.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/runtime/uncancellable.h"
 
 namespace uroce::verbs_provider {
-namespace {
-
-ino_t IdentityOf(int fd) {
-  struct stat status {};
-  return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
-}
-
-}  // namespace
 
 EngineLink& EngineLink::Get() {
   // Never destroyed: other threads may still call while the process exits.
@@ -29,7 +19,7 @@ EngineLink& EngineLink::Get() {
 EngineLink::EngineLink() {
   pthread_atfork([] { Get().mutex_.lock(); }, [] { Get().mutex_.unlock(); },
                  [] {
-                   Get().Drop();
+                   Get().channel_.Reset();
                    Get().mutex_.unlock();
                  });
 }
@@ -62,28 +52,26 @@ int EngineLink::Run(const pmd::RunCmCommand& command, std::string input, std::sp
 template <typename Request>
 pmd::Answer<typename Request::Reply> EngineLink::Call(const Request& request, std::string text,
                                                       std::span<const int> files) {
-  DisownIfClosed();
-  if (!channel_.valid()) {
-    const int error = pmd::ConnectToEngine(pmd::EngineNameFromEnvironment(), channel_);
-    if (error != 0) return {.error = error == ECONNREFUSED ? ENODEV : error};
-    socket_identity_ = IdentityOf(channel_.fd());
+  if (!channel_.IsIntact()) {
+    const int error = Connect();
+    if (error != 0) return {.error = error == ECONNREFUSED || error == ECONNRESET ? ENODEV : error};
   }
-  auto answer = channel_.Call(request, std::move(text), files);
+  auto answer = channel_->Call(request, std::move(text), files);
   if (answer.error != ECONNRESET) return answer;
-  Drop();
+  channel_.Reset();
   return {.error = ENODEV};
 }
 
-// A program may close descriptors that it never opened, and the number may be another file's now.
-void EngineLink::DisownIfClosed() {
-  // Overwritten without being destroyed, which would close the number.
-  if (channel_.valid() && IdentityOf(channel_.fd()) != socket_identity_)
-    new (&channel_) pmd::Channel;
-}
-
-void EngineLink::Drop() {
-  DisownIfClosed();
-  channel_ = {};
+int EngineLink::Connect() {
+  // First, since the new socket may get the number of the old.
+  channel_.Reset();
+  pmd::Channel channel;
+  int error = pmd::ConnectToEngine(pmd::EngineNameFromEnvironment(), channel);
+  if (error == 0) error = channel.Call(pmd::CheckDigest{}, pmd::kSourceDigest).error;
+  if (error == EPROTO)
+    Say("cannot use rdma_cm: the engine is of another version. Stop it with `uroce down`");
+  if (error == 0) channel_.Reset(std::move(channel));
+  return error;
 }
 
 void EngineLink::PrintEachOnce(std::string_view lines) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <mutex>
 #include <set>
 #include <span>
@@ -9,6 +7,7 @@
 #include <string_view>
 
 #include "pmd/ipc/cm_messages.h"
+#include "verbs_provider/runtime/guarded_channel.h"
 
 namespace uroce::verbs_provider {
 
@@ -31,13 +30,11 @@ class EngineLink {
   template <typename Request>
   pmd::Answer<typename Request::Reply> Call(const Request& request, std::string text,
                                             std::span<const int> files);
-  void DisownIfClosed();
-  void Drop();
+  int Connect();
   void PrintEachOnce(std::string_view lines);
 
   std::mutex mutex_;
-  pmd::Channel channel_;
-  ino_t socket_identity_ = 0;
+  GuardedChannel channel_;
   std::set<std::string> printed_;
 };
 

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "pmd/ipc/channel.h"
+#include "verbs_provider/runtime/guarded_channel.h"
 #include "verbs_provider/runtime/uncancellable.h"
 
 namespace uroce::verbs_provider {
@@ -15,19 +15,20 @@ class EngineClient {
   // EIO, as for a device that the kernel has removed, means that the engine is out of reach.
   template <typename Request>
   pmd::Answer<typename Request::Reply> Call(const Request& request, std::span<const int> fds = {}) {
-    if (!channel_.valid()) return {.error = EIO};
+    if (!IsIntact()) return {.error = EIO};
     const Uncancellable uncancellable;
     const std::lock_guard lock(mutex_);
-    auto answer = channel_.Call(request, {}, fds);
+    auto answer = channel_->Call(request, {}, fds);
     if (answer.error == ECONNRESET) answer.error = EIO;
     return answer;
   }
 
+  bool IsIntact() const { return channel_.IsIntact(); }
   // Only while no other thread can call.
-  void Close() { channel_ = {}; }
+  void Close() { channel_.Reset(); }
 
  private:
-  pmd::Channel channel_;
+  GuardedChannel channel_;
   std::mutex mutex_;
 };
 

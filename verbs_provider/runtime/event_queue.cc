@@ -1,5 +1,6 @@
 #include "verbs_provider/runtime/event_queue.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -9,7 +10,7 @@
 namespace uroce::verbs_provider {
 
 void EventQueue::Push(Event event, uint32_t* delivered) {
-  if (entries_.size() == kMaxEvents) return;
+  if (shut_down_ || entries_.size() == kMaxEvents) return;
   entries_.push_back({event, delivered});
   if (entries_.size() == 1) SendOldest();
 }
@@ -22,7 +23,7 @@ void EventQueue::OnRead() {
 }
 
 void EventQueue::Withdraw(uint32_t* delivered) {
-  if (entries_.empty() || Inherited()) return;
+  if (entries_.empty() || !HasSocket()) return;
   const auto is_withdrawn = [delivered](const Entry& entry) {
     return entry.delivered == delivered;
   };
@@ -38,8 +39,21 @@ void EventQueue::Withdraw(uint32_t* delivered) {
   ++*delivered;
 }
 
-void EventQueue::SendOldest() const {
-  if (entries_.empty() || Inherited()) return;
+void EventQueue::End() {
+  ending_ = true;
+  if (entries_.empty()) ShutDown();
+}
+
+void EventQueue::ShutDown() {
+  // A reader that does not block would find the socket ready for ever, and get EAGAIN.
+  if (!HasSocket() || (fcntl(socket_, F_GETFL) & O_NONBLOCK) != 0) return;
+  shutdown(socket_, SHUT_RD);
+  shut_down_ = true;
+}
+
+void EventQueue::SendOldest() {
+  if (entries_.empty() && ending_) ShutDown();
+  if (entries_.empty() || !HasSocket()) return;
   const Uncancellable uncancellable;
   send(socket_, &entries_.front().event, event_bytes_, MSG_DONTWAIT | MSG_NOSIGNAL);
 }

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <deque>
 
+#include "verbs_provider/runtime/guarded_channel.h"
+
 namespace uroce::verbs_provider {
 
 // The events of a completion channel or of a context, which libibverbs reads from a socket.
@@ -28,6 +30,8 @@ class EventQueue {
   void OnRead();
   // Takes back the unread events with that counter, which is then final.
   void Withdraw(uint32_t* delivered);
+  // Once no event is left, a wait for one fails, as it does when Linux has removed a device.
+  void End();
 
  private:
   static constexpr size_t kMaxEvents = 1 << 20;
@@ -37,13 +41,19 @@ class EventQueue {
     uint32_t* delivered;
   };
 
-  // A forked child shares the socket, and must leave it to its parent.
-  bool Inherited() const { return getpid() != process_; }
-  void SendOldest() const;
+  // A forked child must leave the socket to its parent, and a program may have closed it.
+  bool HasSocket() const {
+    return getpid() == process_ && GuardedChannel::IdentityOf(socket_) == identity_;
+  }
+  void SendOldest();
+  void ShutDown();
 
   int socket_;
   size_t event_bytes_;
   pid_t process_ = getpid();
+  ino_t identity_ = GuardedChannel::IdentityOf(socket_);
+  bool ending_ = false;
+  bool shut_down_ = false;
   std::deque<Entry> entries_;
 };
 

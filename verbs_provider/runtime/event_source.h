@@ -20,6 +20,8 @@ class DeviceListener {
   virtual void OnDeviceChanged(uint32_t device, const pmd::DeviceState& before,
                                const pmd::DeviceState& after) = 0;
   virtual void OnDeviceFatal() = 0;
+  // Follows OnDeviceFatal() if the device is out of reach for good.
+  virtual void OnDeviceRemoved() = 0;
   virtual void OnXrcTargetEvent(uint32_t qp, roce::AsyncEvent event) = 0;
 };
 

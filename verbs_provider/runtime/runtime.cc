@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/rendezvous.h"
+#include "pmd/ipc/source_digest.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
@@ -12,8 +13,9 @@ namespace {
 // Never destroyed, since a program's threads may go on using verbs while it exits.
 struct Registry {
   std::mutex mutex;
-  std::weak_ptr<Runtime> current;
-  std::shared_ptr<Runtime> forking;
+  // All but the last are dead, and still have contexts open.
+  std::vector<std::weak_ptr<Runtime>> runtimes;
+  std::vector<std::shared_ptr<Runtime>> forking;
   // A parent's runtimes, whose threads a child doesn't have and so cannot end.
   std::vector<std::shared_ptr<Runtime>> inherited;
 };
@@ -26,30 +28,36 @@ Registry& TheRegistry() {
 void BeforeFork() {
   Registry& registry = TheRegistry();
   registry.mutex.lock();
-  registry.forking = registry.current.lock();
-  if (registry.forking != nullptr) registry.forking->node().mutex().lock();
+  for (const std::weak_ptr<Runtime>& entry : registry.runtimes) {
+    if (std::shared_ptr<Runtime> runtime = entry.lock()) {
+      runtime->node().mutex().lock();
+      registry.forking.push_back(std::move(runtime));
+    }
+  }
 }
 
 void AfterForkInParent() {
   Registry& registry = TheRegistry();
-  const std::shared_ptr<Runtime> runtime = std::move(registry.forking);
-  if (runtime != nullptr) runtime->node().mutex().unlock();
+  const auto runtimes = std::exchange(registry.forking, {});
+  for (const std::shared_ptr<Runtime>& runtime : runtimes) runtime->node().mutex().unlock();
   registry.mutex.unlock();
 }
 
 void AfterForkInChild() {
   Registry& registry = TheRegistry();
-  if (registry.forking != nullptr) {
-    registry.forking->node().OnForkedChild();
-    registry.inherited.push_back(registry.forking);
-    registry.current.reset();
+  for (const std::shared_ptr<Runtime>& runtime : registry.forking) {
+    runtime->node().OnForkedChild();
+    registry.inherited.push_back(runtime);
   }
+  registry.runtimes.clear();
   AfterForkInParent();
 }
 
 int Attach(const std::string& name, Attachment& attachment) {
   using File = pmd::Attach::File;
   if (const int error = pmd::ConnectToEngine(name, attachment.control); error != 0) return error;
+  const auto checked = attachment.control.Call(pmd::CheckDigest{}, pmd::kSourceDigest);
+  if (checked.error != 0) return checked.error;
   auto answer = attachment.control.Call(pmd::Attach{});
   if (answer.error != 0) return answer.error;
   auto& files = answer.descriptors;
@@ -96,6 +104,8 @@ std::string DescribeFailure(int error) {
 
 bool IsAlive(Runtime& runtime) {
   const std::lock_guard lock(runtime.node().mutex());
+  runtime.node().ReadNotices();
+  runtime.progress().HandOver();
   return !runtime.node().dead();
 }
 
@@ -106,7 +116,9 @@ std::shared_ptr<Runtime> Runtime::Acquire() {
   const Uncancellable uncancellable;
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
-  std::shared_ptr<Runtime> runtime = registry.current.lock();
+  std::erase_if(registry.runtimes, [](const auto& entry) { return entry.expired(); });
+  std::shared_ptr<Runtime> runtime =
+      registry.runtimes.empty() ? nullptr : registry.runtimes.back().lock();
   if (runtime != nullptr && IsAlive(*runtime)) return runtime;
 
   const std::string name = pmd::EngineNameFromEnvironment();
@@ -122,7 +134,7 @@ std::shared_ptr<Runtime> Runtime::Acquire() {
     errno = error == ECONNREFUSED || error == ECONNRESET ? ENODEV : error;
     return nullptr;
   }
-  registry.current = runtime;
+  registry.runtimes.push_back(runtime);
   return runtime;
 }
 

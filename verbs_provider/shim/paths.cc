@@ -1,10 +1,13 @@
 #include "verbs_provider/shim/paths.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -30,6 +33,12 @@ bool HasCounterName(const char* path) {
   return false;
 }
 
+// The bare system call counts `left` down, so signals neither end the wait nor make it longer.
+void AwaitClose(int fd, timespec left) {
+  pollfd closing{.fd = fd, .events = POLLIN};
+  while (syscall(SYS_ppoll, &closing, 1, &left, nullptr, 0) < 0 && errno == EINTR) continue;
+}
+
 // An engine that is stopped leaves the files as they are.
 __attribute__((noinline)) void AwaitRefresh(const char* root) {
   constexpr timeval kPatience{.tv_sec = 2};
@@ -41,10 +50,8 @@ __attribute__((noinline)) void AwaitRefresh(const char* root) {
                 pmd::kRefreshSocket);
   if (const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0); fd >= 0) {
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &kPatience, sizeof kPatience);
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
-    char nothing = 0;
     if (connect(fd, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {
-      recv(fd, &nothing, 1, 0);
+      AwaitClose(fd, {.tv_sec = kPatience.tv_sec});
     }
     close(fd);
   }

@@ -128,6 +128,13 @@ void Context::OnDeviceChanged(uint32_t device, const pmd::DeviceState& before,
 
 void Context::OnDeviceFatal() { async_events_.Push({0, IBV_EVENT_DEVICE_FATAL}, nullptr); }
 
+void Context::OnDeviceRemoved() {
+  async_events_.End();
+  for (const auto& [channel, entry] : channels_) {
+    if (const std::shared_ptr<EventQueue> events = entry.lock()) events->End();
+  }
+}
+
 void Context::OnXrcTargetEvent(uint32_t qp, roce::AsyncEvent event) {
   const auto [first, end] = xrc_target_handles_.equal_range(qp);
   for (auto handle = first; handle != end; ++handle) handle->second->OnAsyncEvent(event);

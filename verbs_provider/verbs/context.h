@@ -220,6 +220,7 @@ class Context : private DeviceListener {
   void OnDeviceChanged(uint32_t device, const pmd::DeviceState& before,
                        const pmd::DeviceState& after) override;
   void OnDeviceFatal() override;
+  void OnDeviceRemoved() override;
   void OnXrcTargetEvent(uint32_t qp, roce::AsyncEvent event) override;
 
   ibv_context& verbs_;
