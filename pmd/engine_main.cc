@@ -48,9 +48,9 @@ absl::Status Serve(const Settings& settings, EventLoop& loop, ControlServer& ser
   RuntimeFolder::RemoveAbandoned();
   const std::optional<RuntimeFolder> folder = RuntimeFolder::Create();
   if (!folder) {
-    return absl::UnavailableError(absl::StrCat("cannot make a folder in ",
-                                               absl::StrJoin(RuntimeFolder::Places(), " or "),
-                                               ": set TMPDIR to a writable folder"));
+    return absl::UnavailableError(
+        absl::StrCat("cannot make a folder in ", absl::StrJoin(RuntimeFolder::Places(), " or "),
+                     ": set TMPDIR to a writable folder that other users cannot change"));
   }
   const absl::StatusOr<std::unique_ptr<Nic>> nic = Nic::Open(settings, loop, server);
   if (!nic.ok()) return nic.status();

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/descriptor.h"
+#include "pmd/ipc/other_users.h"
 #include "pmd/ipc/ring.h"
 
 namespace uroce::pmd {
@@ -58,7 +59,7 @@ absl::Status Failure(const char* action, const std::string& path) {
 absl::StatusOr<std::unique_ptr<Capture>> Capture::Open(const std::string& path, bool takes_marks) {
   auto capture = std::make_unique<Capture>(path);
   // Non-blocking only while opening, so that a FIFO without a reader is an error and not a hang.
-  const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0600);
+  const int fd = CreatePrivateFile(path, O_NONBLOCK);
   if (absl::Status status = capture->Start(fd, takes_marks); !status.ok()) return status;
   return capture;
 }

@@ -49,6 +49,11 @@ absl::Status ExplainError(int error, const std::string& name, const std::string&
     case EPROTO:
       return absl::FailedPreconditionError(absl::StrCat(
           engine, "is of another version: choose another --name, or end its uroce-engine process"));
+    case ENFILE:
+      return absl::ResourceExhaustedError(absl::StrCat(
+          engine,
+          "has no connection or descriptor left: end some of its programs, or start it "
+          "with a higher `ulimit -Hn`"));
     case EAGAIN:
       return absl::DeadlineExceededError(
           absl::StrCat(engine, "gave no answer in ", kPatience.count(),

@@ -61,6 +61,10 @@ int GetEvent(int fd, const rdma_ucm_cmd_hdr& header, std::string_view input) {
   // A system call keeps its file open. rping, for one, closes the channel under its waiting thread.
   const pmd::Descriptor file(fcntl(fd, F_DUPFD_CLOEXEC, 0));
   if (!file.valid()) return errno;
+  // Asking first tells the engine that a thread waits here, which it may wake to print a line.
+  if ((fcntl(file.get(), F_GETFL) & O_NONBLOCK) == 0) {
+    if (const int error = Run(file.get(), header, input); error != EAGAIN) return error;
+  }
   while (true) {
     char byte = 0;
     const ssize_t peeked = recv(file.get(), &byte, 1, MSG_PEEK);

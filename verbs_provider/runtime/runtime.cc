@@ -95,6 +95,8 @@ std::string DescribeFailure(int error) {
              "`uroce run`";
     case EPROTO:
       return "it is of another version. Stop it with `uroce down`";
+    case ENFILE:
+      return "it has no connection or descriptor left";
     case EUSERS:
       return absl::StrCat("it serves at most ", pmd::kMaxProcesses - 1, " processes");
     default:
