@@ -90,7 +90,7 @@ def test_that_build_in_a_home_prefix_with_a_space(lab, root, demo):
                                        timeout=600)
     prefix = HOME / "my tools"
     # The install leaves its list of files in the build folder.
-    in_checkout(lab, root, f"chown {NOBODY} {HOME} build")
+    in_checkout(lab, root, f"chown -R {NOBODY} {HOME} build")
     user = lab.unprivileged(debian.inside(root, lab.namespace()))
     user.run("cmake", "--install", CHECKOUT / "build", "--prefix", prefix)
     checkout = Path(f"{root}{CHECKOUT}")
