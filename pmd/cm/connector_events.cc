@@ -191,7 +191,7 @@ bool Connector::RefusePathMtu(const Request& request, const Route& route, Id& li
   const uint32_t offered = roce::PathMtuFromCode(manager_.Find(request.handle)->req.mtu_code);
   const uint32_t acceptable = roce::PathMtuFor(route.ethernet_mtu);
   if (!negotiate_mtu_ || offered <= acceptable) return false;
-  listener.file->Note(absl::StrFormat(
+  listener.file->NoteAtOnce(absl::StrFormat(
       "%s offered a path MTU of %d and was asked to retry with %d, the most that fits here. Linux "
       "would not negotiate: give both ports the same MTU before you run on hardware.",
       route.envelope.destination.ToString(), offered, acceptable));

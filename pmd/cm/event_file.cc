@@ -22,13 +22,15 @@ bool EventFile::IsClosed() const {
 
 void EventFile::Push(const QueuedEvent& event) {
   events_.push_back(event);
-  // A byte for every event, since edge-triggered epoll expects a wake-up for each. A socket that
-  // is too full to take it is readable already.
-  send(socket_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+  Wake();  // For every event, since edge-triggered epoll expects a wake-up for each.
 }
 
+// A socket that is too full to take the byte is readable already.
+void EventFile::Wake() const { send(socket_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }
+
 std::optional<QueuedEvent> EventFile::Pop() {
-  if (events_.empty()) return std::nullopt;
+  awaited_ = events_.empty();
+  if (awaited_) return std::nullopt;
   const QueuedEvent first = events_.front();
   events_.pop_front();
   return first;
@@ -51,6 +53,12 @@ void EventFile::QuietIfEmpty(int application_fd) const {
 
 void EventFile::Note(std::string_view line) {
   if (notes_.size() < kMaxNotes) notes_.insert("uroce: " + std::string(line) + "\n");
+}
+
+void EventFile::NoteAtOnce(std::string_view line) {
+  Note(line);
+  // A program that polls the descriptor would expect an event, and block for want of one.
+  if (awaited_) Wake();
 }
 
 void EventFile::EndCommand(const char* function, int error) {

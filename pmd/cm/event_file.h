@@ -45,6 +45,8 @@ class EventFile {
 
   // Queues a line for the program's stderr, which goes out with the next command's reply.
   void Note(std::string_view line);
+  // The same for a line that no event follows. A thread that waits for an event prints it now.
+  void NoteAtOnce(std::string_view line);
   std::string TakeNotes();
 
   // Ends the running command with an errno. The reason is given in pieces, as to StrCat.
@@ -66,12 +68,15 @@ class EventFile {
   void EndCommand(const char* function, int error);
 
  private:
+  void Wake() const;
+
   Descriptor socket_;
   pid_t user_;
   std::deque<QueuedEvent> events_;
   std::set<std::string> notes_;
   std::string reason_;
   bool probed_ = false;
+  bool awaited_ = false;  // A thread found no event, and waits for one.
   EventLoop::Watch watch_;
 };
 
