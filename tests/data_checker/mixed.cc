@@ -181,8 +181,9 @@ class MixedRun {
     const unsigned flags = (operation.HasImmediate() ? IBV_WC_WITH_IMM : 0) |
                            (invalidates ? IBV_WC_WITH_INV : 0) | (datagram() ? IBV_WC_GRH : 0);
     // Some devices set the GRH flag on every RoCE receive.
-    const unsigned compared = IBV_WC_WITH_IMM | IBV_WC_WITH_INV | (datagram() ? IBV_WC_GRH : 0);
-    CheckEqual(completion.wc_flags & compared, flags, "a receive's wc_flags");
+    const unsigned compared = IBV_WC_WITH_IMM | (datagram() ? IBV_WC_GRH : 0) |
+                              (workload_.no_invalidate_flag ? 0 : IBV_WC_WITH_INV);
+    CheckEqual(completion.wc_flags & compared, flags & compared, "a receive's wc_flags");
     CheckEqual(completion.opcode, operation.IsSend() ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
                "a receive's opcode");
     CheckEqual(completion.qp_num, endpoint_.card().responder, "a receive's qp_num");

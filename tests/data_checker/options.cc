@@ -101,6 +101,10 @@ std::vector<Flag> FlagsFor(Options& options) {
       {"ack-timeout", "N", "4.096 us times 2^N (14)", Number(work.ack_timeout)},
       {"srq", nullptr, "receive through a shared receive queue", Switch(work.srq)},
       {"windows", nullptr, "mixed, rc: use and invalidate memory windows", Switch(work.windows)},
+      {"no-fences", nullptr, "mixed: don't pass on fetched data, which takes a fence",
+       Switch(work.no_fences)},
+      {"no-invalidate-flag", nullptr, "windows: accept a receive that lacks IBV_WC_WITH_INV",
+       Switch(work.no_invalidate_flag)},
       {"spoil", "WHAT", "mixed: change a payload or guard byte, to see the check fail",
        Choice(work.spoil, {{"payload", Spoil::kPayload}, {"guard", Spoil::kGuard}})},
       {"operation", "OP", "bulk: read, write or send (read)",
@@ -117,7 +121,7 @@ std::vector<Flag> FlagsFor(Options& options) {
   std::fputs(kIntroduction, stdout);
   for (const Flag& flag : flags) {
     const std::string usage = std::string(flag.name) + " " + (flag.value ? flag.value : "");
-    std::printf("  --%-18s %s\n", usage.c_str(), flag.help);
+    std::printf("  --%-20s %s\n", usage.c_str(), flag.help);
   }
   std::exit(EXIT_SUCCESS);
 }

@@ -26,6 +26,8 @@ struct Workload {
   bool windows = false;
   bool both_ways = false;
   bool stopped_peer = false;
+  bool no_fences = false;
+  bool no_invalidate_flag = false;
 
   bool reliable() const { return transport == IBV_QPT_RC || transport == IBV_QPT_XRC_SEND; }
 };

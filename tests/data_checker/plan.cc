@@ -96,10 +96,11 @@ class Planner {
     return random_.Between(1, std::max(1u, limit >> random_.Below(std::bit_width(limit))));
   }
 
-  static void LeanOn(const Operation& previous, Operation& operation) {
+  void LeanOn(const Operation& previous, Operation& operation) const {
     if (IsAtomic(operation.opcode)) {
       if (IsAtomic(previous.opcode)) operation.remote = previous.remote;
     } else if (previous.FillsLocalMemory() && !operation.FillsLocalMemory()) {
+      if (workload_.no_fences) return;
       // Passes on what has just been fetched.
       operation.flags |= IBV_SEND_FENCE;
       operation.local = previous.local;
