@@ -37,7 +37,7 @@ void ExpectNonBlockingDescriptor(int fd, const std::function<void()>& raise,
     EXPECT_EQ(errno, EAGAIN);
     EXPECT_EQ(epoll_wait(epoll, &event, 1, 0), 0);
     raise();
-    EXPECT_EQ(epoll_wait(epoll, &event, 1, 20'000), 1);
+    EXPECT_EQ(epoll_wait(epoll, &event, 1, PatienceMs()), 1);
     EXPECT_EQ(fetch(), 0);
   }
   close(epoll);
@@ -139,7 +139,7 @@ class Notification : public VerbsTest {
   }
   void ExpectNotifications(int count) const {
     for (int i = 0; i < count; ++i) {
-      ASSERT_TRUE(Readable(channel_->fd, 20'000));
+      ASSERT_TRUE(Readable(channel_->fd, PatienceMs()));
       EXPECT_EQ(FetchAndAcknowledge(), 0);
     }
     Pause();
@@ -241,7 +241,7 @@ TEST_F(Notification, DestroyWaitsForTheAcknowledgement) {
 TEST_F(Notification, DestroyWithdrawsWhatWasNotFetched) {
   Arm(kAny);
   Deliver();
-  ASSERT_TRUE(Readable(channel_->fd, 20'000));
+  ASSERT_TRUE(Readable(channel_->fd, PatienceMs()));
   Must(Release(b_.qp));
   Must(Release(b_.cq));
   EXPECT_FALSE(Readable(channel_->fd));
@@ -253,7 +253,7 @@ class AsyncEvent : public VerbsTest {
   ibv_qp* Raise() {
     const auto [a, b] = Connected();
     EXPECT_EQ(a.Run(Write(a.At(0, 8), {})), IBV_WC_REM_ACCESS_ERR);
-    EXPECT_TRUE(Readable(context->async_fd, 20'000));
+    if (!Readable(context->async_fd, PatienceMs())) throw std::runtime_error("no event came");
     return b.qp;
   }
 };

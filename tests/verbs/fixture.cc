@@ -18,8 +18,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds kPatience{20'000};
-
 const char* Setting(const char* name, const char* fallback) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : fallback;
@@ -161,8 +159,10 @@ void Must(int error) {
 
 void ThrowErrno() { throw std::system_error(errno, std::generic_category(), "a verb gave null"); }
 
+int PatienceMs() { return std::atoi(Setting("VERBS_TEST_PATIENCE_MS", "20000")); }
+
 bool Eventually(const std::function<bool()>& condition) {
-  const Clock::time_point deadline = Clock::now() + kPatience;
+  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(PatienceMs());
   while (!condition()) {
     if (Clock::now() > deadline) return false;
     std::this_thread::yield();
@@ -259,7 +259,7 @@ void Device::Connect(const Peer& a, const Peer& b, const QpOptions& options) con
 }
 
 ibv_async_event Device::NextEvent() const {
-  if (!Readable(context->async_fd, kPatience.count())) throw std::runtime_error("no event came");
+  if (!Readable(context->async_fd, PatienceMs())) throw std::runtime_error("no event came");
   ibv_async_event event{};
   if (ibv_get_async_event(context, &event) != 0) ThrowErrno();
   ibv_ack_async_event(&event);

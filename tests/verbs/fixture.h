@@ -17,6 +17,7 @@
 // Where devices differ, a test takes uroce's choice, which docs/compatibility.md lists.
 //
 // VERBS_TEST_DEVICE and VERBS_TEST_GID choose the device (the first) and the GID index (1).
+// VERBS_TEST_PATIENCE_MS is the longest wait for a completion or an event (20000).
 
 void PrintTo(ibv_wc_status status, std::ostream* out);
 void PrintTo(ibv_event_type type, std::ostream* out);
@@ -112,7 +113,9 @@ struct Shape {
 // Throws, which fails the test, unless a step of the set-up returned 0.
 void Must(int error);
 [[noreturn]] void ThrowErrno();
-// Whether `condition` comes true within a generous time.
+// A generous time.
+int PatienceMs();
+// Whether `condition` comes true within it.
 bool Eventually(const std::function<bool()>& condition);
 // Long enough for something that must not happen to show.
 void Pause();

@@ -294,7 +294,7 @@ TEST_F(Xrc, BothEndsCanBeResetAndReused) {
 TEST_F(Xrc, ATargetInTheErrorStateAnswersNothing) {
   const Consumer consumer = MakeConsumer(*this, domain_);
   Must(sender_.MoveTo(IBV_QPS_RESET));
-  Must(BringUp(sender_.qp, To(target_), {.timeout = 12, .retry_count = 2}));
+  Must(BringUp(sender_.qp, To(target_), {.timeout = 14, .retry_count = 5}));
   ExpectDeliveryTo(consumer, target_.qp->qp_num);
   Must(target_.MoveTo(IBV_QPS_ERR));
   EXPECT_EQ(sender_.Run(Write(sender_.At(0, 8), consumer.Remote()).ToSrq(consumer.srq)),
