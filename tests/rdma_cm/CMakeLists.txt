@@ -8,3 +8,7 @@ target_compile_options(rdma_cm_tests PRIVATE -O0)
 
 add_executable(rdma_cm_peer peer.cc)
 target_link_libraries(rdma_cm_peer PRIVATE rdma_cm_support)
+
+add_executable(rdma_cm_mishap mishap.cc)
+target_link_libraries(rdma_cm_mishap PRIVATE rdma_cm_support)
+target_compile_options(rdma_cm_mishap PRIVATE -O0)
