@@ -82,7 +82,7 @@ std::optional<RuntimeFolder> RuntimeFolder::Claim(const std::string& path) {
 
 std::optional<RuntimeFolder> RuntimeFolder::Create() {
   std::vector<std::string> places = SafePlaces();
-  std::ranges::stable_partition(places, HasRoomForTree);
+  std::stable_partition(places.begin(), places.end(), HasRoomForTree);
   for (const std::string& place : places) {
     // Until it is locked, a new folder looks abandoned, and another engine may take it.
     for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
