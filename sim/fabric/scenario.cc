@@ -50,8 +50,16 @@ class Checker {
   void Priorities(const char* key, const std::vector<uint32_t>& priorities) {
     for (const uint32_t priority : priorities) Count(key, priority, 0, roce::kPriorities - 1);
   }
+  // Every link that has them keeps a copy.
+  void Specs(const std::vector<std::string>& specs) {
+    Count("fault", specs.size(), 0, kMaxSpecsOfLink, " specs");
+    for (const std::string& spec : specs) Bytes("fault", spec.size(), 0, kMaxSpecBytes);
+  }
 
  private:
+  static constexpr size_t kMaxSpecsOfLink = 64;
+  static constexpr size_t kMaxSpecBytes = 1024;
+
   template <typename Value, typename Format>
   void Range(const char* key, Value value, Value least, Value most, Format format) {
     if (value >= least && value <= most) return;
@@ -77,6 +85,7 @@ void Check(Checker check, const Topology& topology) {
   check.Rate("fabric_rate", topology.fabric_rate.value_or(kMinRate));
   check.Time("delay", topology.delay, {}, kMaxLinkDelay);
   check.Bytes("mtu", topology.mtu, kMinEthernetMtu, kMaxEthernetMtu);
+  check.Specs(topology.fault);
 }
 
 void Check(Checker check, const LinkSpec& link) {
@@ -85,6 +94,7 @@ void Check(Checker check, const LinkSpec& link) {
   check.Rate("rate", link.rate.value_or(kMinRate));
   check.Time("delay", link.delay.value_or(Picos{}), {}, kMaxLinkDelay);
   check.Bytes("mtu", link.mtu.value_or(kMinEthernetMtu), kMinEthernetMtu, kMaxEthernetMtu);
+  check.Specs(link.fault);
 }
 
 void Check(Checker check, const SwitchConfig& config) {

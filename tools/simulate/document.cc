@@ -17,6 +17,8 @@ using Steps = std::span<const std::string>;
 
 constexpr size_t kMaxFileBytes = 16 << 20;
 constexpr size_t kMaxKeySteps = 8;
+constexpr size_t kMaxDepth = 16;
+constexpr size_t kMaxKeyBytes = 512;
 
 std::string TextOf(const toml::node& node) {
   if (node.is_string()) return node.as_string()->get();
@@ -27,8 +29,30 @@ std::string TextOf(const toml::node& node) {
   return {digits, std::to_chars(digits, std::end(digits), node.as_floating_point()->get()).ptr};
 }
 
+// Returns the first node past either limit. Dotted keys in nested tables can go thousands deep,
+// while all that reads a Value recurses, and Flatten() copies a table's key for each of its
+// entries.
+const toml::node* FindTooDeep(const toml::node& node, size_t depth = 0, size_t key_bytes = 0) {
+  if (depth > kMaxDepth || key_bytes > kMaxKeyBytes) return &node;
+  if (const toml::array* list = node.as_array()) {
+    for (const toml::node& item : *list) {
+      if (const toml::node* found = FindTooDeep(item, depth + 1, key_bytes)) return found;
+    }
+  } else if (const toml::table* table = node.as_table()) {
+    for (const auto& [key, item] : *table) {
+      const toml::node* found = FindTooDeep(item, depth + 1, key_bytes + key.length());
+      if (found != nullptr) return found;
+    }
+  }
+  return nullptr;
+}
+
+std::string PlaceOf(const toml::node& node, const std::string& origin, bool has_lines) {
+  return has_lines ? StrCat(origin, ":", node.source().begin.line) : origin;
+}
+
 Value Convert(const toml::node& node, const std::string& origin, bool has_lines) {
-  Value value = {.place = has_lines ? StrCat(origin, ":", node.source().begin.line) : origin};
+  Value value = {.place = PlaceOf(node, origin, has_lines)};
   if (const toml::array* list = node.as_array()) {
     value.kind = kList;
     for (const toml::node& item : *list) value.items.push_back(Convert(item, origin, has_lines));
@@ -47,6 +71,15 @@ Value Convert(const toml::node& node, const std::string& origin, bool has_lines)
     value.text = TextOf(node);
   }
   return value;
+}
+
+absl::StatusOr<Value> ValueOf(const toml::node& node, const std::string& origin, bool has_lines) {
+  if (const toml::node* deep = FindTooDeep(node)) {
+    return absl::InvalidArgumentError(
+        StrCat(PlaceOf(*deep, origin, has_lines), ": tables and lists nest at most ", kMaxDepth,
+               " deep, under keys of at most ", kMaxKeyBytes, " bytes in all"));
+  }
+  return Convert(node, origin, has_lines);
 }
 
 // "workload[1].size" gives "workload", "[1]" and "size".
@@ -141,6 +174,12 @@ std::string Value::ToString() const {
   return kind == kList ? StrCat("[", inside, "]") : StrCat("{", inside, "}");
 }
 
+size_t Value::Bytes() const {
+  size_t bytes = key.size() + text.size() + 1;
+  for (const Value& item : items) bytes += item.Bytes();
+  return bytes;
+}
+
 absl::Status Refuse(const Value& where, const std::string& key, const std::string& problem) {
   return absl::InvalidArgumentError(StrCat(where.place, ": ", key, ": ", problem));
 }
@@ -148,8 +187,8 @@ absl::Status Refuse(const Value& where, const std::string& key, const std::strin
 absl::StatusOr<Value> ReadDocument(const std::string& path) {
   const absl::StatusOr<toml::table> table = report::ReadTomlFile(path, kMaxFileBytes);
   if (!table.ok()) return table.status();
-  Value root = Convert(*table, path, true);
-  root.place = path;
+  absl::StatusOr<Value> root = ValueOf(*table, path, true);
+  if (root.ok()) root->place = path;
   return root;
 }
 
@@ -157,7 +196,7 @@ absl::StatusOr<Value> ParseValue(const std::string& text, const std::string& opt
   if (text.find_first_of("[{\"'") != 0) return Value{.place = option, .text = text};
   const absl::StatusOr<toml::table> table = report::ParseToml("value = " + text, option);
   if (!table.ok()) return table.status();
-  return Convert(*table->get("value"), option, false);
+  return ValueOf(*table->get("value"), option, false);
 }
 
 std::vector<Value> Flatten(const Value& table) {

@@ -27,6 +27,8 @@ struct Value {
   // A list's items, or else the value itself.
   std::vector<const Value*> AsList() const;
   std::string ToString() const;
+  // About what it takes to write it down.
+  size_t Bytes() const;
 };
 
 absl::Status Refuse(const Value& where, const std::string& key, const std::string& problem);

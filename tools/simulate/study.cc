@@ -23,6 +23,10 @@ using Values = std::vector<Value>;
 
 // Each variant holds its own copy of the file's links, routes and workloads.
 constexpr size_t kMaxTablesInAll = 1'000'000;
+constexpr size_t kMaxBytesInAll = 128 << 20;
+// Each of these is searched for among the others.
+constexpr size_t kMaxSweptKeys = 64;
+constexpr size_t kMaxChanges = 4096;
 
 // A scenario file with the command line's changes, before it is multiplied out.
 struct Plan {
@@ -66,6 +70,10 @@ Status AddAxis(const Value& value, Plan& plan) {
   if (value.key == "seed") {
     plan.seeds = value;
     return absl::OkStatus();
+  }
+  if (plan.axes.size() == kMaxSweptKeys &&
+      std::ranges::count(plan.axes, value.key, &Value::key) == 0) {
+    return Refuse(value, value.key, StrCat("a sweep has at most ", kMaxSweptKeys, " keys"));
   }
   const StatusOr<Value> list = ExpandList(value);
   if (list.ok()) Replace(plan.axes, *list);
@@ -208,6 +216,9 @@ StatusOr<Variant> VariantOf(const Plan& plan, const Value& chosen_case, size_t i
                             size_t combinations, bool no_expect) {
   Variant variant = {.case_name = chosen_case.key};
   Values changes = Flatten(chosen_case);
+  if (changes.size() > kMaxChanges) {
+    return Refuse(chosen_case, "case", StrCat("a case has at most ", kMaxChanges, " keys"));
+  }
   changes.insert(changes.end(), plan.sets.begin(), plan.sets.end());
   for (const Value& axis : plan.axes) {
     combinations /= axis.items.size();
@@ -258,6 +269,14 @@ StatusOr<Study> ReadStudy(const std::string& path, const Overrides& overrides) {
   if (tables * variants > kMaxTablesInAll) {
     return Refuse(plan->base, "sweep",
                   StrCat("the file's tables times its combinations are at most ", kMaxTablesInAll));
+  }
+  size_t bytes = plan->base.Bytes() * variants;
+  for (const Value& one : plan->cases) bytes += one.Bytes() * combinations;
+  for (const Value& axis : plan->axes) bytes += axis.Bytes() * (variants / axis.items.size());
+  if (bytes > kMaxBytesInAll) {
+    return Refuse(plan->base, "sweep",
+                  StrCat("the file's keys and values times its combinations are at most ",
+                         kMaxBytesInAll >> 20, " MiB"));
   }
   for (size_t i = 0; i < variants; ++i) {
     StatusOr<Variant> variant = VariantOf(*plan, plan->cases[i / combinations], i % combinations,
