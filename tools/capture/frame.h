@@ -61,7 +61,6 @@ struct Frame {
 
   Pause pause;
 
-  bool has_payload() const { return has_headers && packet.payload.size() == payload_bytes; }
   // Whether a receiver would have passed it to a QP, as far as the capture shows.
   bool sound() const { return flaw == Flaw::kNone && icrc != Icrc::kInvalid; }
 };

@@ -185,7 +185,7 @@ class Parser {
     if (keyword == "case") {
       if (words.size() != 2) return InvalidArgumentError("`case` takes one name, with no space");
       cases_.push_back({.name = words[1], .file = file_, .line = line_});
-      has_qp_ = false;
+      has_qp_ = expects_read_ = false;
       return OkStatus();
     }
     if (cases_.empty()) return InvalidArgumentError("a script starts with `case NAME`");
@@ -229,14 +229,13 @@ class Parser {
       current.setup.needs_atomics = 1;
     }
     std::vector<Step>& steps = current.steps;
-    if (statement.action == kAnswer && std::ranges::none_of(steps, [](const Step& step) {
-          return step.action == kExpectPacket && step.patterns[0].name == "READ_REQUEST";
-        })) {
+    if (statement.action == kAnswer && !expects_read_) {
       return InvalidArgumentError("`answer` must come after `expect READ_REQUEST`");
     }
     const std::string text = absl::StrJoin(words, " ");
     if (std::string_view(statement.start) != "or") {
       steps.push_back({statement.action, line_, text});
+      expects_read_ |= statement.action == kExpectPacket && pattern.name == "READ_REQUEST";
     } else if (!steps.empty() && steps.back().action == kExpectPacket) {
       absl::StrAppend(&steps.back().text, " ", text);
     } else {
@@ -249,6 +248,7 @@ class Parser {
   std::string file_;
   int line_ = 0;
   bool has_qp_ = false;
+  bool expects_read_ = false;
   size_t data_bytes_ = 0;
   std::vector<Case> cases_;
 };
