@@ -1,5 +1,7 @@
 #include "pmd/engine/xrc_targets.h"
 
+#include <algorithm>
+
 #include "roce/limits.h"
 
 namespace uroce::pmd {
@@ -8,6 +10,26 @@ namespace {
 constexpr size_t kMaxWaitingRequests = 4 * roce::kMaxUnackedPackets;
 
 uint32_t NumberOf(const XrcTargets::Target& target) { return target.qp->config().number; }
+
+// What a process sends is raw bytes, which need not be values of their types.
+bool IsWellFormed(const bool& flag) { return BodyBytes(flag)[0] <= 1; }
+bool IsWellFormed(roce::Psn psn) { return psn.value() < roce::Psn::kSpace; }
+
+bool IsWellFormed(const roce::QpAttributes& attributes) {
+  return IsWellFormed(attributes.notify_drained) && IsWellFormed(attributes.path.local) &&
+         IsWellFormed(attributes.receive_psn) && IsWellFormed(attributes.send_psn);
+}
+
+bool IsWellFormed(const roce::ResponderState& state) {
+  const auto is_answer = [](const roce::Answered& answered) {
+    return IsWellFormed(answered.psn) &&
+           (answered.packets == 1 || answered.message == roce::Message::kRead);
+  };
+  return IsWellFormed(state.established) && IsWellFormed(state.sequence.nak_sent) &&
+         IsWellFormed(state.sequence.expected) && state.answered_count <= state.answered.size() &&
+         std::all_of(state.answered.begin(), state.answered.begin() + state.answered_count,
+                     is_answer);
+}
 
 }  // namespace
 
@@ -38,6 +60,7 @@ void XrcTargets::Destroy(Target& target) {
 
 std::string XrcTargets::Modify(Target& target, const roce::QpAttributes& attributes,
                                uint32_t mask) {
+  if (!IsWellFormed(attributes)) return "the attributes are malformed";
   std::string refusal = target.qp->Modify(attributes, mask);
   if (!refusal.empty()) return refusal;
   // The holder's attributes are out of date now.
@@ -140,10 +163,12 @@ void XrcTargets::OnRecord(ProcessId from, const Record& record) {
   }
   const std::optional<XrcLease> lease = record.As<XrcLease>();
   if (record.kind != RecordKind::kXrcReturn || !lease || lease->serial != target->serial) return;
-  if (lease->attributes.state == roce::QpState::kError) {
-    target->qp->Modify(lease->attributes, roce::kAttrState);
+  // Without its state the target cannot go on, but it must not stay lent either.
+  const bool sound = IsWellFormed(lease->responder);
+  if (!sound || lease->attributes.state == roce::QpState::kError) {
+    target->qp->Modify({.state = roce::QpState::kError}, roce::kAttrState);
   }
-  TakeBack(*target, lease->responder);
+  TakeBack(*target, sound ? lease->responder : target->qp->ExportResponder());
 }
 
 void XrcTargets::OnProcessGone(ProcessId id) {
