@@ -6,6 +6,8 @@ endif()
 # The build type of `tools/dev test --sanitize`, which is built once and run once. The assertions
 # catch an index past a span's end, where the memory beyond is valid.
 set(CMAKE_CXX_FLAGS_SANITIZE "-g1 -D_GLIBCXX_ASSERTIONS")
+# A movable command would spend 80 ms of each start on relocating UBSan's tables.
+set(CMAKE_EXE_LINKER_FLAGS_SANITIZE -no-pie)
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize" AND UROCE_SANITIZE MATCHES "undefined")
   # This check opens a pipe, so it fails falsely in a process that has run out of descriptors.
   add_compile_options(-fno-sanitize=vptr)
@@ -40,6 +42,13 @@ function(uroce_add_sanitized_target)
     # Optimising instrumented code takes longer than it saves, except where every packet passes.
     target_compile_options(uroce_roce PRIVATE -O1)
     target_compile_options(uroce_sim PRIVATE -O1)
+    # These are mostly the templates of libraries, where a check of each pointer is slow to compile.
+    list(TRANSFORM tests APPEND _tests OUTPUT_VARIABLE test_programs)
+    set(call_checks $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
+    foreach(target uroce uroce_analysis uroce_conform uroce_simulate ${test_programs})
+      target_compile_options(${target} PRIVATE -fno-sanitize=null,alignment,pointer-overflow
+                             ${call_checks})
+    endforeach()
   endif()
   foreach(test ${tests})
     target_compile_options(${test}_tests PRIVATE -O0)

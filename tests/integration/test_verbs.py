@@ -11,13 +11,17 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, SOURCE
+from harness import BUILD, SOURCE, sanitizers
 
 ci = pytest.mark.ci
 
 # These have tests of their own below.
 SMALL_LINK = "Transfer.APathMtuAboveTheLinksLosesOnlyLongPackets"
 HEAVY = "CountLimit.*:Multicast.*Limit*:Scale.*:SizeLimit.TheDeepest*"
+# ThreadSanitizer hangs after a fault in an atomic operation, and lets no child of a process with
+# threads start one.
+BEYOND_TSAN = ["Memory.Dma*", "Memory.AnOnDemandRegionFollows*", "Memory.AnImplicitRegion*",
+               "Process.AChildOpensTheDeviceAnew*", "Process.ABlockedSignal*"]
 
 OLDEST_RDMA_CORE = "rdma-core=28.9"
 NEWEST_RDMA_CORE = "rdma-core"
@@ -44,10 +48,12 @@ def program(lab):
     return lab.built("tests/verbs/verbs_tests")
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("options, gid", [([], 1), pytest.param([], 0, marks=ci),
                                           pytest.param(["--via-engine"], 1, marks=ci)])
 def test_contract(lab, program, options, gid):
-    run_tests(lab.engine("--devices", 2, *options), program, f"-{SMALL_LINK}:{HEAVY}",
+    left_out = [SMALL_LINK, HEAVY, *(BEYOND_TSAN if sanitizers.in_build() == "thread" else [])]
+    run_tests(lab.engine("--devices", 2, *options), program, "-" + ":".join(left_out),
               environment=[f"VERBS_TEST_GID={gid}"])
 
 
@@ -128,13 +134,3 @@ def test_flush_with_the_newest_rdma_core(owner):
              BUILD / "tests/verbs/libverbs_support.a", "-lgtest_main", "-lgtest", "-libverbs",
              "-o", program)
     run_tests(owner.engine(), program, "Flush.*", environment=[f"LD_LIBRARY_PATH={prefix}/lib"])
-
-
-@pytest.mark.soak
-def test_threads_under_thread_sanitizer(owner):
-    build = BUILD / "tsan"
-    run_tool("cmake", "-S", SOURCE, "-B", build, "-G", "Ninja", "-DUROCE_SANITIZE=thread")
-    run_tool("cmake", "--build", build, "--target", "uroce-provider", "verbs_thread_tests")
-    run_tests(owner.engine(), build / "tests/verbs/verbs_thread_tests", "Threads.*",
-              environment=[f"RDMAV_DRIVERS={build}/lib/uroce/liburoce",
-                           "TSAN_OPTIONS=halt_on_error=1"])

@@ -11,11 +11,6 @@ add_executable(verbs_tests ${test_sources})
 target_link_libraries(verbs_tests PRIVATE verbs_support GTest::gtest_main ${CMAKE_DL_LIBS})
 target_compile_options(verbs_tests PRIVATE -O0)
 
-# The part that the integration tests build again under ThreadSanitizer.
-add_executable(verbs_thread_tests EXCLUDE_FROM_ALL fixture.cc process_test.cc)
-target_link_libraries(verbs_thread_tests PRIVATE verbs_support GTest::gtest_main)
-target_compile_options(verbs_thread_tests PRIVATE -O0)
-
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(ibv_wr_flush infiniband/verbs.h UROCE_VERBS_HAVE_FLUSH)
 if(UROCE_VERBS_HAVE_FLUSH)

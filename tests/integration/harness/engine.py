@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING, Mapping, Sequence
 
 from .process import TIMEOUT, Process, Result, Word
-from .programs import allowing_for_perftests_clock, free_port, pair_commands
+from .programs import allowing_for_own_races, free_port, pair_commands
 
 if TYPE_CHECKING:
     from .host import Host
@@ -54,7 +54,7 @@ class Engine:
             server.wait_for_port(port)
             return finish_pair(server, (client or self).start(*client_command), status, timeout)
 
-        return allowing_for_perftests_clock(attempt)
+        return allowing_for_own_races(attempt)
 
     def counters(self) -> dict[str, int]:
         counters: dict[str, int] = json.loads(self.uroce("stats", "--json").stdout)["counters"]

@@ -6,7 +6,14 @@ from typing import Callable
 from .ports import free_port
 from .process import Result
 
-__all__ = ["allowing_for_perftests_clock", "free_port", "pair_commands"]
+__all__ = ["allowing_for_own_races", "free_port", "pair_commands"]
+
+_OWN_RACES = [
+    # perftest cannot measure the CPU's clock if it loses its core between two readings.
+    ("ib_", "Correlation coefficient r^2"),
+    # rping closes its event channel while another of its threads is about to read it.
+    ("rping", "rdma_get_cm_event: Bad file descriptor"),
+]
 
 
 def pair_commands(command: str, port: int, address: str,
@@ -19,12 +26,11 @@ def pair_commands(command: str, port: int, address: str,
     return server, [*server, address]
 
 
-def allowing_for_perftests_clock(run: Callable[[], tuple[Result, Result]]) -> tuple[Result, Result]:
-    """Runs a pair again if perftest failed to measure the CPU's clock, which it does if it loses
-    its core between two readings."""
+def allowing_for_own_races(run: Callable[[], tuple[Result, Result]]) -> tuple[Result, Result]:
+    """Runs a pair once more if it failed by a known race of the stock program's."""
     try:
         return run()
     except AssertionError as error:
-        if "Correlation coefficient r^2" not in str(error):
+        if not any(program in str(error) and text in str(error) for program, text in _OWN_RACES):
             raise
     return run()

@@ -5,7 +5,7 @@ import shlex
 from .engine import Engine, finish_pair
 from .host import End
 from .process import Process, Result, Word, wait_until
-from .programs import allowing_for_perftests_clock, free_port
+from .programs import allowing_for_own_races, free_port
 
 
 def start_server(engine: Engine, port: int, *command: Word) -> Process:
@@ -28,7 +28,7 @@ def start_pair(server: Engine, server_command: str, client: Engine, client_comma
 
 def run_pair(server: Engine, server_command: str, client: Engine, client_command: str,
              address: str) -> tuple[Result, Result]:
-    return allowing_for_perftests_clock(
+    return allowing_for_own_races(
         lambda: finish_pair(*start_pair(server, server_command, client, client_command, address)))
 
 

@@ -11,6 +11,9 @@ from .tree import BUILD
 # Leaks and crashes count in these. Other programs leak by themselves, and some crash on purpose.
 _OWN_PROGRAMS = ["uroce", "uroce-engine"]
 
+# Programs watch memory that the device is writing, as they do with hardware.
+_RACES_BY_DESIGN = "race:GuardedDma::Place\n"
+
 # Parts of test ids, and why those tests cannot run with a sanitizer's runtime loaded.
 UNFIT = {
     "test_the_environment_adds_to_the_users": "it compares LD_PRELOAD and ASAN_OPTIONS",
@@ -32,13 +35,12 @@ def in_build() -> str:
 
 @functools.cache
 def preload() -> dict[str, str]:
-    """The environment in which a plain program can load the instrumented provider."""
-    for sanitizer, runtime in ("address", "libasan.so"), ("thread", "libtsan.so"):
-        if sanitizer in in_build():
-            path = subprocess.run([_setting("CMAKE_CXX_COMPILER"), f"-print-file-name={runtime}"],
-                                  check=True, capture_output=True, text=True).stdout.strip()
-            return {"LD_PRELOAD": os.path.realpath(path)}
-    return {}
+    """The environment in which a plain program can load the provider that has ASan."""
+    if "address" not in in_build():
+        return {}
+    path = subprocess.run([_setting("CMAKE_CXX_COMPILER"), "-print-file-name=libasan.so"],
+                          check=True, capture_output=True, text=True).stdout.strip()
+    return {"LD_PRELOAD": os.path.realpath(path)}
 
 
 class Reports:
@@ -51,6 +53,9 @@ class Reports:
             options = folder / f"{program}.options"
             options.write_text("detect_leaks=1 handle_segv=1 handle_sigbus=1 handle_abort=1")
             options.chmod(0o644)
+        races = folder / "races"
+        races.write_text(_RACES_BY_DESIGN)
+        races.chmod(0o644)
         log = f"log_path='{folder}/report':log_exe_name=1"
         os.environ.update(
             ASAN_OPTIONS=f"{log}:detect_leaks=0:handle_segv=0:handle_sigbus=0:"
@@ -58,7 +63,8 @@ class Reports:
                          f"include_if_exists='{folder}/%b.options'",
             # Beside ASan, GCC's UBSan writes only its summary to the file, and the rest to stderr.
             UBSAN_OPTIONS=f"{log}:print_summary=1:report_error_type=1:print_stacktrace=1",
-            TSAN_OPTIONS=f"{log}:die_after_fork=0:allocator_may_return_null=1")
+            TSAN_OPTIONS=f"{log}:die_after_fork=0:handle_segv=0:handle_sigbus=0:"
+                         f"allocator_may_return_null=1:suppressions='{races}'")
 
     def take(self) -> str:
         """Those that have come since the last call."""
