@@ -142,6 +142,12 @@ def tables_times_cases(count):
                     + lines(tables - 1, "[[workload]]\nname = 'w{}'\nsize = 1"))
 
 
+def bytes_times_cases(count):
+    """128 cases of a long value. The rest of the file takes a little of the room."""
+    size = -(-count // 2**17) * 2**10 - 512
+    return scenario(f"unknown = '{'d' * size}'\n" + lines(128, "[[case]]\nname = 'c{}'"))
+
+
 VERBS = """alloc_pd dealloc_pd reg_mr dereg_mr create_cq destroy_cq create_qp destroy_qp modify_qp
     create_ah destroy_ah create_srq destroy_srq modify_srq post_send post_recv alloc_mw""".split()
 
@@ -179,6 +185,19 @@ REFUSED = {
     "Script: The data of a packet": (lambda n: script(f"inject SEND_ONLY data={n}*a"), "at most"),
     "Script: A time": (lambda n: script(f"wait {n // 1000}us"), "up to"),
     "Scenario: A file": (lambda n: scenario("", size=n), "has at most"),
+    "Scenario: Depth of its tables and lists":
+        (lambda n: scenario("a" + ".a" * (n - 1) + " = 1"), "nest at most"),
+    "Scenario: A key, with those of its tables":
+        (lambda n: scenario("a." + "b" * (n - 1) + " = 1"), "keys of at most"),
+    "Scenario: Fault specs of a link":
+        (lambda n: scenario(f"topology.fault = {[f'loss,qp={i + 20}' for i in range(n)]}"),
+         "out of range"),
+    "Scenario: A fault spec":
+        (lambda n: scenario(f"topology.fault = '{'loss=0.1'.ljust(n, '0')}'"), "out of range"),
+    "Scenario: Those times the file's keys and values": (bytes_times_cases, "at most"),
+    "Scenario: Swept keys": (lambda n: scenario("[sweep]\n" + lines(n, "k{} = [1]")), "at most"),
+    "Scenario: Keys of a case":
+        (lambda n: scenario("[[case]]\nname = 'a'\n" + lines(n, "k{} = 1")), "at most"),
     "Scenario: Hosts": (lambda n: scenario(f"topology.hosts = {n}"), "out of range"),
     "Scenario: Switches":
         (lambda n: scenario(f"[topology]\nkind = 'leaf-spine'\nspines = {n - 2}"), "the limit is"),

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, SOURCE, debian
+from harness import BUILD, SOURCE, debian, sanitizers
 from harness.installed import use_everything, using
 
 
 @pytest.fixture(scope="module")
 def packages(module_lab):
-    if re.search(r"^UROCE_SANITIZE:\w+=.", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE):
+    if sanitizers.in_build():
         pytest.skip("a sanitized build is not packaged")
     folder = module_lab.folder / "packages"
     subprocess.run([sys.executable, SOURCE / "packaging/package.py", BUILD, folder, "--fast"],
