@@ -338,3 +338,14 @@ def test_negotiation_can_be_turned_off(lab, peer):
     refused = site.start_peers(peer)[1].wait(1)
     assert "RDMA_CM_EVENT_REJECTED, status 26" in refused.stderr
     assert f"{site.ipv4} refused a path MTU of 4096" in refused.stderr
+
+
+@ci
+def test_a_waiting_server_says_why_it_refused_a_client_that_does_not_negotiate(lab, peer):
+    link = lab.link(9000)
+    link.a.host.ip(f"link set {link.a.iface} mtu 1500")
+    engine, port = link.a.engine().up(), free_port()
+    server = start_server(engine, port, "rping", "-s", "-a", link.a.ipv4, "-p", port)
+    link.b.engine("--no-mtu-negotiation").run(peer, "connect", link.a.ipv4, port, 1, "close",
+                                              status=1)
+    server.wait_for_output(f"{link.b.ipv4} offered a path MTU of 4096")
