@@ -28,7 +28,11 @@ struct Axis {
   std::vector<double> Ticks(double parts = 6) const {
     const double step = Step(parts);
     std::vector<double> ticks;
-    for (double n = std::ceil(least / step); n * step <= most; ++n) ticks.push_back(n * step + 0.0);
+    const double first = std::ceil(least / step);
+    // Counted apart, since far from 0 a double cannot tell one step from the next.
+    for (int steps = 0; steps <= parts + 1 && (first + steps) * step <= most; ++steps) {
+      ticks.push_back((first + steps) * step + 0.0);
+    }
     return ticks;
   }
 };

@@ -58,8 +58,10 @@ inline absl::StatusOr<toml::table> ParseToml(const std::string& text, const std:
 
 inline absl::StatusOr<toml::table> ReadTomlFile(const std::string& path, size_t max_bytes) {
   std::ifstream file(path, std::ios::binary);
-  std::string text(max_bytes + 1, '\0');
-  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  std::string text;
+  for (char chunk[4096]; file.good() && text.size() <= max_bytes;) {
+    text.append(chunk, file.read(chunk, sizeof chunk).gcount());
+  }
   if (!file.is_open() || file.bad()) {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot read '", path, "': ", std::strerror(errno)));
