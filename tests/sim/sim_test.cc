@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "absl/strings/numbers.h"
+#include "roce/mix.h"
 #include "roce/wire/icrc.h"
 #include "sim/endpoint.h"
 #include "sim/world.h"
@@ -26,13 +27,29 @@ uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
   return value;
 }
 
+// Most runs are short, since many starts and ends find more than one long middle does.
+WorkloadShape ShapeFor(uint64_t seed) {
+  static const std::string kSpecs[] = {"ecn=5%",
+                                       "jitter=20us",
+                                       "loss=1%,burst=6",
+                                       "loss,after=10us,for=1500us",
+                                       "rate=5G,queue=32KiB,mark=16KiB",
+                                       "loss,op=nak+rnr-nak,retry=0"};
+  const uint64_t draw = roce::Mix(seed);
+  WorkloadShape shape{.operations = draw % 16 == 0 ? 48U : 12U};
+  if (const size_t pick = draw / 16 % (2 * std::size(kSpecs)); pick < std::size(kSpecs)) {
+    shape.more_faults = ParseFaults({&kSpecs[pick], 1}).value();
+  }
+  return shape;
+}
+
 TEST(Property, EveryByteArrivesOnceAndInOrder) {
-  constexpr uint64_t kQuickSeeds = 200;
+  constexpr uint64_t kQuickSeeds = 500;
   const uint64_t first = FromEnvironment("UROCE_FIRST_SEED", 0);
   const uint64_t count = FromEnvironment("UROCE_SEEDS", kQuickSeeds);
   roce::Counters total;
   for (uint64_t seed = first; seed < first + count; ++seed) {
-    const WorkloadResult result = RunWorkload(seed);
+    const WorkloadResult result = RunWorkload(seed, {}, ShapeFor(seed));
     ASSERT_TRUE(result.failure.empty())
         << result.failure << "\nwith " << result.setting << "\nTo repeat: UROCE_FIRST_SEED=" << seed
         << " UROCE_SEEDS=1 sim_tests --gtest_filter='Property.Every*'";
@@ -43,7 +60,7 @@ TEST(Property, EveryByteArrivesOnceAndInOrder) {
   for (const Counter counter :
        {Counter::kRetransmittedPackets, Counter::kAckTimeouts, Counter::kSequenceNaksReceived,
         Counter::kRnrNaksReceived, Counter::kDuplicateRequests, Counter::kDropBadIcrc,
-        Counter::kDropMalformed}) {
+        Counter::kDropMalformed, Counter::kCnpsHandled}) {
     EXPECT_GT(total[counter], 0U) << roce::kCounterNames[static_cast<size_t>(counter)];
   }
 }

@@ -1,6 +1,7 @@
 #include "tests/sim/workload.h"
 
 #include <algorithm>
+#include <cstring>
 #include <deque>
 
 #include "absl/strings/str_cat.h"
@@ -14,9 +15,14 @@ namespace {
 using enum roce::SendOpcode;
 using std::chrono::microseconds;
 
-constexpr size_t kOperations = 48;
 constexpr uint32_t kWordBytes = 8;
 constexpr uint8_t kTakenAway = 0xEE;
+
+// Several times as fast as a loop.
+bool IsAll(roce::Bytes bytes, uint8_t value) {
+  return bytes.empty() ||
+         (bytes[0] == value && std::memcmp(&bytes[0], bytes.data() + 1, bytes.size() - 1) == 0);
+}
 
 class Random {
  public:
@@ -88,12 +94,12 @@ void PlanData(Random& random, PlannedWork& operation, uint32_t length) {
 }
 
 // Takes its ranges from `used` on, with a word that nothing may touch after each.
-Plan MakePlan(Random& random, uint32_t mtu, uint32_t& used) {
+Plan MakePlan(Random& random, size_t count, uint32_t mtu, uint32_t& used) {
   const auto take = [&used](uint32_t length) {
     return std::exchange(used, used + (length + 2 * kWordBytes - 1) / kWordBytes * kWordBytes);
   };
-  Plan plan{.operations = std::vector<PlannedWork>(kOperations), .word_offset = take(kWordBytes)};
-  for (size_t id = 0; id < kOperations; ++id) {
+  Plan plan{.operations = std::vector<PlannedWork>(count), .word_offset = take(kWordBytes)};
+  for (size_t id = 0; id < count; ++id) {
     PlannedWork& operation = plan.operations[id];
     roce::SendRequest& request = operation.request;
     request.id = id;
@@ -106,7 +112,7 @@ Plan MakePlan(Random& random, uint32_t mtu, uint32_t& used) {
       PlanData(random, operation,
                request.opcode == kAtomicWrite ? kWordBytes : PickLength(random, mtu));
     }
-    if (!random.OneIn(3) || id + 1 == kOperations) request.flags |= roce::kSignaled;
+    if (!random.OneIn(3) || id + 1 == count) request.flags |= roce::kSignaled;
     if (random.OneIn(8)) request.flags |= roce::kFence;
     if (random.OneIn(3) && InfoOf(request.opcode).carries_data &&
         operation.length() <= roce::kMaxInlineBytes) {
@@ -134,10 +140,10 @@ class Stream {
     }
   }
 
-  bool Done() const { return completed_ == kOperations && NextReceive(received_) == kOperations; }
+  bool Done() const { return completed_ == count_ && NextReceive(received_) == count_; }
 
   void PostSend() {
-    if (posted_ == kOperations) return;
+    if (posted_ == count_) return;
     const PlannedWork& operation = plan_.operations[posted_++];
     roce::SendRequest request = operation.request;
     request.rkey = responder_.key();
@@ -152,7 +158,7 @@ class Stream {
 
   void PostReceive() {
     const size_t id = NextReceive(offered_);
-    if (id == kOperations) return;
+    if (id == count_) return;
     offered_ = id + 1;
     const int error = responder_.qp().PostReceive(id, Split(responder_, plan_.operations[id]));
     Require(error == 0, id, "had its receive refused");
@@ -190,14 +196,13 @@ class Stream {
     for (const PlannedWork& operation : plan_.operations) {
       const roce::MutableBytes target =
           BytesOf(operation.FlowsBack() ? requester_ : responder_, operation);
-      Require(std::count(target.begin(), target.end(), kTakenAway) == std::ssize(target),
-              operation.request.id, "was placed a second time");
+      Require(IsAll(target, kTakenAway), operation.request.id, "was placed a second time");
       std::fill(target.begin(), target.end(), 0);
       if (!operation.IsAtomic())
         Take(operation.FlowsBack() ? responder_ : requester_, operation, 0);
     }
     uint8_t* word = &responder_.buffer()[plan_.word_offset];
-    Require(roce::LoadRaw<uint64_t>(word) == plan_.final_word, kOperations,
+    Require(roce::LoadRaw<uint64_t>(word) == plan_.final_word, count_,
             "found that the atomics had not run once each");
     roce::StoreRaw(word, uint64_t{0});
   }
@@ -213,7 +218,7 @@ class Stream {
   }
 
   size_t NextReceive(size_t id) const {
-    while (id < kOperations && !plan_.operations[id].NeedsReceive()) ++id;
+    while (id < count_ && !plan_.operations[id].NeedsReceive()) ++id;
     return id;
   }
 
@@ -244,6 +249,7 @@ class Stream {
   }
 
   Plan plan_;
+  size_t count_ = plan_.operations.size();
   Endpoint& requester_;
   Endpoint& responder_;
   Random& random_;
@@ -254,11 +260,12 @@ class Stream {
 
 class Connection {
  public:
-  Connection(Node& a, Node& b, uint32_t mtu, Random& random, std::string& failure)
+  Connection(Node& a, Node& b, size_t operations, uint32_t mtu, Random& random,
+             std::string& failure)
       : random_(random), failure_(failure), receive_odds_(random.Among<uint32_t>({1, 4, 32})) {
     uint32_t used = 0;
-    Plan forth = MakePlan(random, mtu, used);
-    Plan back = MakePlan(random, mtu, used);
+    Plan forth = MakePlan(random, operations, mtu, used);
+    Plan back = MakePlan(random, operations, mtu, used);
     ends_.emplace_back(a, roce::QpType::kRc, used);
     ends_.emplace_back(b, roce::QpType::kRc, used);
     streams_.emplace_back(std::move(forth), ends_[0], ends_[1], random, failure);
@@ -266,8 +273,8 @@ class Connection {
 
     roce::QpAttributes attributes = kTypicalAttributes;
     attributes.path_mtu = mtu;
-    attributes.send_psn = roce::Psn(roce::Psn::kSpace - 1 - random.Below(kOperations - 1));
-    attributes.receive_psn = roce::Psn(roce::Psn::kSpace - 1 - random.Below(kOperations - 1));
+    attributes.send_psn = roce::Psn(roce::Psn::kSpace - 1 - random.Below(operations - 1));
+    attributes.receive_psn = roce::Psn(roce::Psn::kSpace - 1 - random.Below(operations - 1));
     attributes.read_depth = random.Among<uint8_t>({1, 2, 16});
     attributes.responder_depth = random.Among<uint8_t>({1, 2, 16});
     attributes.min_rnr_timer = random.Among<uint8_t>({1, 4, 8});
@@ -296,10 +303,7 @@ class Connection {
     for (Stream& stream : streams_) stream.CheckAtEnd();
     for (Endpoint& end : ends_) {
       if (!failure_.empty()) return;
-      const roce::Bytes bytes = end.buffer();
-      if (std::count(bytes.begin(), bytes.end(), 0) != std::ssize(bytes)) {
-        failure_ = "a byte outside every message was written";
-      }
+      if (!IsAll(end.buffer(), 0)) failure_ = "a byte outside every message was written";
       if (end.Poll()) failure_ = "there was a completion too many";
       if (end.qp().state() != roce::QpState::kRts) failure_ = "a QP has left RTS";
     }
@@ -343,14 +347,15 @@ void Run(World& world, std::deque<Connection>& connections, std::string& failure
 
 }  // namespace
 
-WorkloadResult RunWorkload(uint64_t seed, const World::Tap& tap) {
+WorkloadResult RunWorkload(uint64_t seed, const World::Tap& tap, const WorkloadShape& shape) {
   Random random(seed);
   World world(seed);
   world.SetTap(tap);
   const bool ipv4 = random.OneIn(2);
   Node& a = world.AddNode(*roce::Gid::Parse(ipv4 ? "192.0.2.1" : "2001:db8::1"));
   Node& b = world.AddNode(*roce::Gid::Parse(ipv4 ? "192.0.2.2" : "2001:db8::2"));
-  const LinkConfig link = PickLink(random);
+  LinkConfig link = PickLink(random);
+  link.more_faults = shape.more_faults;
   world.Join(a, b, link);
 
   const uint32_t mtu = roce::kMinPathMtu << seed % 5;
@@ -359,9 +364,10 @@ WorkloadResult RunWorkload(uint64_t seed, const World::Tap& tap) {
       absl::StrCat("MTU ", mtu, ", loss ", link.faults.loss, ", duplication ",
                    link.faults.duplication, ", reordering ", link.faults.reordering,
                    ", corruption ", link.faults.corruption, ", link capacity ", link.capacity);
+  for (const Fault& fault : shape.more_faults) absl::StrAppend(&result.setting, ", ", fault.spec);
   std::deque<Connection> connections;
   for (uint32_t count = 1 + random.Below(2); count > 0; --count) {
-    connections.emplace_back(a, b, mtu, random, result.failure);
+    connections.emplace_back(a, b, shape.operations, mtu, random, result.failure);
   }
   Run(world, connections, result.failure);
 

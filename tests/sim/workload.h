@@ -15,8 +15,14 @@ struct WorkloadResult {
   roce::Counters counters;  // Of both nodes.
 };
 
+struct WorkloadShape {
+  size_t operations = 48;  // In each direction of each connection: from 2 to Endpoint::kDepth.
+  Faults more_faults;      // Besides loss, duplication, reordering and corruption.
+};
+
 // Runs mixed operations both ways over RC QPs that share a faulty link, across the PSN wrap, and
-// checks every byte and completion. The seed chooses everything.
-WorkloadResult RunWorkload(uint64_t seed, const World::Tap& tap = {});
+// checks every byte and completion. The seed chooses all the rest.
+WorkloadResult RunWorkload(uint64_t seed, const World::Tap& tap = {},
+                           const WorkloadShape& shape = {});
 
 }  // namespace uroce::sim
