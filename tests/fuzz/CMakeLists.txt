@@ -1,0 +1,25 @@
+# The same entry points make a plain test and, in the build of `tools/dev fuzz`, the fuzzers.
+uroce_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
+if(UROCE_SANITIZE MATCHES "fuzzer")
+  set(program uroce-fuzz)
+  list(FILTER sources EXCLUDE REGEX "_test\\.cc$")
+  add_executable(${program} ${sources})
+  target_link_options(${program} PRIVATE -fsanitize=fuzzer)
+  # Instrumented code takes minutes to optimise, which pays only where every packet passes.
+  foreach(library uroce_ipc uroce_pmd uroce_analysis)
+    target_compile_options(${library} PRIVATE -O0)
+  endforeach()
+  # Without optimisation, tracing comparisons takes a third of the time, mostly in loops' counters.
+  foreach(target ${program} uroce_ipc uroce_pmd)
+    target_compile_options(${target} PRIVATE -fno-sanitize-coverage=trace-cmp)
+  endforeach()
+else()
+  set(program fuzz_tests)
+  add_executable(${program} ${sources})
+  target_link_libraries(${program} PRIVATE GTest::gtest_main)
+  add_test(NAME fuzz COMMAND ${program})
+endif()
+target_link_libraries(${program} PRIVATE uroce_pmd uroce_conform uroce_simulate)
+target_compile_definitions(${program} PRIVATE UROCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# The time goes into the product's code, and this compiles several times as fast.
+target_compile_options(${program} PRIVATE -O0)
