@@ -5,15 +5,8 @@
 namespace uroce::roce {
 namespace {
 
-// A freed slot rests behind this many others, so that a stale key stays wrong for long.
+// A freed slot rests behind this many others, so that a stale key is known as such for long.
 constexpr size_t kRestingSlots = 1024;
-
-// Newton's iteration for the inverse of an odd number modulo 2^32.
-uint32_t InverseOf(uint32_t odd) {
-  uint32_t inverse = odd;
-  for (int step = 0; step < 4; ++step) inverse *= 2 - odd * inverse;
-  return inverse;
-}
 
 uint32_t WithTag(uint32_t key, uint32_t tag) { return (key & ~0xFFU) | (tag & 0xFF); }
 
@@ -34,26 +27,38 @@ std::string_view CheckRegion(const KeyEntry* region, const Accessor& accessor,
 
 }  // namespace
 
-KeyTable::KeyTable(uint64_t seed)
-    : multiplier_(static_cast<uint32_t>(Mix(seed)) | 1),
-      inverse_(InverseOf(multiplier_)),
-      offset_(static_cast<uint32_t>(Mix(seed) >> 32)),
-      random_(Mix(seed)) {}
-
 uint32_t KeyTable::TakeSlot() {
-  if (free_slots_.size() > kRestingSlots) return free_slots_.PopFront();
-  // The slot of key 0 is left out, so that no lkey or rkey is 0.
-  if (entries_.size() == SlotOf(0)) entries_.emplace_back();
+  if (free_slots_.size() > kRestingSlots || entries_.size() > kMaxKeys) {
+    const uint32_t slot = free_slots_.PopFront();
+    buckets_[BucketOf(entries_[slot].key)] = 0;
+    return slot;
+  }
   const auto slot = static_cast<uint32_t>(entries_.size());
-  random_ = Mix(random_);
-  entries_.emplace_back().key = WithTag(IndexOf(slot) << 8, static_cast<uint32_t>(random_));
+  // Half of the buckets stay empty, so that a key takes two draws on average.
+  if (slot > buckets_.size() / 2) {
+    buckets_.assign(2 * buckets_.size(), 0);
+    for (uint32_t old = 1; old < slot; ++old) buckets_[BucketOf(entries_[old].key)] = old;
+  }
+  entries_.emplace_back();
   return slot;
+}
+
+uint32_t KeyTable::DrawKey() {
+  static_assert(2 * kMaxKeys <= kRemoteBit >> 8);
+  while (true) {
+    // Mix() alone can be undone, which would give the seed away.
+    const auto key = static_cast<uint32_t>(Mix(Mix(seed_ + draws_++) ^ seed_));
+    // Bucket 0 stays empty, so that no lkey or rkey is 0, whatever its tag becomes.
+    if (BucketOf(key) != 0 && SlotOf(key) == 0) return key;
+  }
 }
 
 uint32_t KeyTable::Add(KeyKind kind, const Mapping& mapping) {
   if (full()) return 0;
-  KeyEntry& entry = entries_[TakeSlot()];
-  entry = {mapping, kind, WithTag(entry.key, entry.key + 1)};
+  const uint32_t slot = TakeSlot();
+  KeyEntry& entry = entries_[slot];
+  entry = {mapping, kind, DrawKey()};
+  buckets_[BucketOf(entry.key)] = slot;
   if (watcher_ != nullptr && kind == KeyKind::kRegion) watcher_->OnRegistered(entry);
   return entry.key;
 }
@@ -80,8 +85,7 @@ bool KeyTable::Remap(uint32_t key, const Mapping& mapping) {
 
 bool KeyTable::WasRemoved(uint32_t key) const {
   const uint32_t slot = SlotOf(key);
-  return key != 0 && slot < entries_.size() && IsKeyOf(entries_[slot], key) &&
-         entries_[slot].kind == KeyKind::kFree;
+  return slot != 0 && IsKeyOf(entries_[slot], key) && entries_[slot].kind == KeyKind::kFree;
 }
 
 void KeyTable::Unbind(KeyEntry& window) {
@@ -91,9 +95,10 @@ void KeyTable::Unbind(KeyEntry& window) {
 }
 
 std::string_view KeyTable::Bind(const Accessor& accessor, const WindowBinding& binding) {
-  const uint32_t slot = SlotOf(binding.window_key);
-  if (slot >= entries_.size() || !entries_[slot].IsWindow()) return "the window does not exist";
-  KeyEntry& window = entries_[slot];
+  KeyEntry& window = entries_[SlotOf(binding.window_key)];
+  if (!window.IsWindow() || !IsKeyOf(window, WithTag(binding.window_key, window.key))) {
+    return "the window does not exist";
+  }
   const bool zero_based = (binding.access & kZeroBased) != 0;
   if (window.kind != binding.kind) return "the window is of the other type";
   if (window.domain != accessor.domain) return "the window belongs to another PD";

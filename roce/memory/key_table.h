@@ -73,13 +73,14 @@ class RegionWatcher {
   virtual void OnDeregistered(const KeyEntry& region) = 0;
 };
 
-// Memory regions and windows by key. A key is a scrambled slot number and an 8-bit tag. It serves
-// as both lkey and rkey, unless they are made to differ.
+// Memory regions and windows by key. A key is a 24-bit index and an 8-bit tag, both drawn at
+// random, so that one key says nothing of another. It serves as both lkey and rkey, unless they are
+// made to differ.
 class KeyTable {
  public:
   static constexpr uint32_t kMaxKeys = 1U << 22;
 
-  explicit KeyTable(uint64_t seed);
+  explicit KeyTable(uint64_t seed) : seed_(seed) {}
 
   // From here on a region's rkey is not its lkey, and neither works as the other.
   void MakeKeysDistinct() { remote_flip_ = kRemoteBit; }
@@ -91,7 +92,7 @@ class KeyTable {
   }
   void Watch(RegionWatcher* watcher) { watcher_ = watcher; }
 
-  bool full() const { return entries_.size() - free_slots_.size() >= kMaxKeys; }
+  bool full() const { return entries_.size() - free_slots_.size() > kMaxKeys; }
   // Returns the key, or 0 if the table is full.
   uint32_t Add(KeyKind kind, const Mapping& mapping);
   // These two return false, changing nothing, for a region with windows bound to it.
@@ -100,9 +101,7 @@ class KeyTable {
 
   // By either of its keys.
   const KeyEntry* Find(uint32_t key) const {
-    const uint32_t slot = SlotOf(key);
-    if (slot >= entries_.size()) return nullptr;
-    const KeyEntry& entry = entries_[slot];
+    const KeyEntry& entry = entries_[SlotOf(key)];
     return IsKeyOf(entry, key) && entry.kind != KeyKind::kFree ? &entry : nullptr;
   }
   bool WasRemoved(uint32_t key) const;
@@ -118,18 +117,21 @@ class KeyTable {
   bool IsKeyOf(const KeyEntry& entry, uint32_t key) const {
     return ((entry.key ^ key) & ~remote_flip_) == 0;
   }
-  uint32_t SlotOf(uint32_t key) const { return (((key >> 8) - offset_) * inverse_) & 0x7FFFFF; }
-  uint32_t IndexOf(uint32_t slot) const { return (slot * multiplier_ + offset_) & 0xFFFFFF; }
+  size_t BucketOf(uint32_t key) const { return (key >> 8) & (buckets_.size() - 1); }
+  // The only slot that can hold the key.
+  uint32_t SlotOf(uint32_t key) const { return buckets_[BucketOf(key)]; }
   uint32_t TakeSlot();
+  uint32_t DrawKey();
   void Unbind(KeyEntry& window);
 
-  uint32_t multiplier_;
-  uint32_t inverse_;
-  uint32_t offset_;
+  uint64_t seed_;
+  uint64_t draws_ = 0;
   uint32_t remote_flip_ = 0;
-  uint64_t random_;
   RegionWatcher* watcher_ = nullptr;
-  std::vector<KeyEntry> entries_;
+  // Slot 0 stays free, and empty buckets lead to it.
+  std::vector<KeyEntry> entries_ = std::vector<KeyEntry>(1);
+  // Slots by the low bits of their index. No two keys share a bucket.
+  std::vector<uint32_t> buckets_ = std::vector<uint32_t>(64);
   RingQueue<uint32_t> free_slots_;
 };
 
