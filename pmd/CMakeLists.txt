@@ -7,7 +7,7 @@ add_custom_command(OUTPUT ${digest} DEPENDS ${shared_sources} ${digest_script} V
                    COMMAND ${CMAKE_COMMAND} "-DINPUTS=${shared_sources}" -DOUTPUT=${digest}
                            -P ${digest_script})
 add_library(uroce_ipc STATIC ${ipc_sources} ${digest})
-target_link_libraries(uroce_ipc PUBLIC uroce_roce)
+target_link_libraries(uroce_ipc PUBLIC uroce_roce PRIVATE ${CMAKE_DL_LIBS})
 
 uroce_sources(sources cm engine net sysfs)
 add_library(uroce_pmd STATIC ${sources})

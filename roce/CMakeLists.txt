@@ -1,7 +1,8 @@
 uroce_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
 add_library(uroce_roce STATIC ${sources})
 target_link_libraries(uroce_roce PUBLIC abseil PRIVATE PkgConfig::isal)
-if(CMAKE_BUILD_TYPE STREQUAL "Release")
-  # A packet passes through dozens of small functions, which only this level inlines.
-  target_compile_options(uroce_roce PRIVATE -O3)
-endif()
+
+# A packet passes through dozens of small functions in these folders. As one unit they can all be
+# inlined into the few that are marked `flatten`, down to those marked `noinline`.
+uroce_sources(packet_path memory queues transport wire)
+set_source_files_properties(${packet_path} PROPERTIES UNITY_GROUP packet_path)

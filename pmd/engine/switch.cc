@@ -38,7 +38,9 @@ Switch::Switch(const Settings& settings, Network& network, FramePool& pool, Ethe
       processes_(processes),
       qps_(qps),
       faults_(faults),
-      counters_(counters) {}
+      counters_(counters) {
+  copier_.AllowStreaming();
+}
 
 // The sender can change a frame in its ring at any time, so only a frame that nothing here will
 // parse twice, alter or keep is left there.
@@ -253,7 +255,10 @@ void Switch::Deliver(ProcessId to, const Record& record) {
   const bool is_frame = record.kind == RecordKind::kFrame ||
                         (record.kind == RecordKind::kFault && record.tag == kWithholdReceive);
   const size_t limit = is_frame ? process->frame_limit() : process->downlink.capacity();
-  if (!process->downlink.Write(record, limit)) return counters_.Add(Counter::kDropQueueFull);
+  uint8_t* room = process->downlink.Reserve(record.bytes.size(), limit);
+  if (room == nullptr) return counters_.Add(Counter::kDropQueueFull);
+  if (!record.bytes.empty()) copier_.Copy(room, record.bytes.data(), record.bytes.size());
+  process->downlink.Commit(record.kind, record.tag, record.bytes.size());
   if (is_frame) counters_.Add(Counter::kEngineForwarded);
   Attention& needed = unpublished_.try_emplace(to, Attention::kAnything).first->second;
   if (is_frame && IsOneSided(packet_)) needed = Attention::kOneSided;

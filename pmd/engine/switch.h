@@ -10,6 +10,7 @@
 #include "pmd/engine/fault_stage.h"
 #include "pmd/engine/process_table.h"
 #include "pmd/engine/qp_table.h"
+#include "pmd/ipc/ring_copier.h"
 #include "pmd/net/dpdk.h"
 #include "pmd/net/network.h"
 
@@ -99,6 +100,7 @@ class Switch {
   size_t burst_size_ = 0;
   size_t burst_bytes_ = 0;
   std::deque<Injected> injected_;
+  RingCopier copier_;
   std::map<ProcessId, Attention> unpublished_;
   roce::Packet packet_;  // The frame in hand.
 };

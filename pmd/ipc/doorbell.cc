@@ -1,5 +1,6 @@
 #include "pmd/ipc/doorbell.h"
 
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <sys/eventfd.h>
@@ -8,17 +9,32 @@
 
 #include <cerrno>
 #include <climits>
+#include <csignal>
 
 #include "pmd/ipc/clock.h"
 
 namespace uroce::pmd {
+namespace {
 
-Descriptor Doorbell::CreateFile() { return Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)); }
+// All eventfds have one inode, so ours are known by an F_SETSIG value that no program chooses.
+constexpr int kDoorbellMark = SIGURG;
+
+}  // namespace
+
+Descriptor Doorbell::CreateFile() {
+  Descriptor file(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (file.valid()) fcntl(file.get(), F_SETSIG, kDoorbellMark);
+  return file;
+}
+
+bool Doorbell::IsIntact() const {
+  return eventfd_.valid() && syscall(SYS_fcntl, fd(), F_GETSIG, 0) == kDoorbellMark;
+}
 
 void Doorbell::Kick() const {
   // Not write(), where a thread could be cancelled while it holds the provider's mutex.
   const eventfd_t one = 1;
-  syscall(SYS_write, fd(), &one, sizeof one);
+  if (IsIntact()) syscall(SYS_write, fd(), &one, sizeof one);
 }
 
 void Doorbell::Nap(roce::Duration longest) const {
@@ -35,7 +51,7 @@ void Doorbell::EndNap() const {
 
 bool Doorbell::Clear() const {
   eventfd_t count = 0;
-  return eventfd_read(fd(), &count) == 0;
+  return IsIntact() && eventfd_read(fd(), &count) == 0;
 }
 
 void PreferPromptWakeUps() {

@@ -33,14 +33,25 @@ struct Board {
   PauseRecords pauses;
 };
 
-// Wakes a process, at the cost of a system call only if it has asked for that.
+// Wakes a process, at the cost of a system call only if it has asked for that. If a program has
+// closed the descriptor, whichever file has its number now is left alone.
 class Doorbell {
  public:
   Doorbell() = default;
   Doorbell(Board::Slot& slot, Descriptor eventfd) : slot_(&slot), eventfd_(std::move(eventfd)) {}
+  Doorbell(Doorbell&&) = default;
+  Doorbell& operator=(Doorbell&& other) noexcept {
+    std::swap(slot_, other.slot_);
+    const Doorbell old(std::exchange(eventfd_, std::move(other.eventfd_)));
+    return *this;
+  }
+  ~Doorbell() {
+    if (!IsIntact()) eventfd_.Release();
+  }
 
   static Descriptor CreateFile();
   int fd() const { return eventfd_.get(); }
+  bool IsIntact() const;
 
   // Call it after publishing. `needed` is the least attention that the news deserves.
   void Ring(Attention needed = Attention::kAnything) const {
@@ -68,14 +79,8 @@ class Doorbell {
   bool Clear() const;
 
  private:
+  explicit Doorbell(Descriptor eventfd) : eventfd_(std::move(eventfd)) {}
   void EndNap() const;
-  static void FullFence() {
-#ifdef __SANITIZE_THREAD__
-    __sync_synchronize();  // GCC refuses the standard fence under ThreadSanitizer.
-#else
-    std::atomic_thread_fence(std::memory_order_seq_cst);
-#endif
-  }
 
   Board::Slot* slot_ = nullptr;
   Descriptor eventfd_;

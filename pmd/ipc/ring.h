@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "pmd/ipc/cache.h"
 #include "pmd/ipc/shared_memory.h"
 #include "roce/wire/packet.h"
 
@@ -42,7 +43,6 @@ roce::Bytes BodyBytes(const Body& body) {
   return {reinterpret_cast<const uint8_t*>(&body), sizeof body};
 }
 
-inline constexpr size_t kCacheLine = 64;
 inline constexpr size_t kMaxRecordBytes = roce::kMaxFrameBytes;
 
 // `capacity` is a power of two.
@@ -68,6 +68,9 @@ class Ring {
   };
   // This puts the payload of a plain IPv4 packet at the start of a cache line.
   static constexpr size_t kHeaderBytes = 10;
+  static constexpr size_t kSmallRecordBytes = 512;
+  // How far ahead of a small record both ends fetch cache lines.
+  static constexpr size_t kLookAhead = 1024;
   static constexpr size_t SpanOf(size_t bytes) {
     return (kHeaderBytes + bytes + kCacheLine - 1) & ~(kCacheLine - 1);
   }
@@ -107,6 +110,13 @@ class RingWriter : public Ring {
     roce::StoreRaw(At(staged_), Header{tag, static_cast<uint16_t>(bytes), kind});
     last_record_ = staged_;
     Stage(staged_ + SpanOf(bytes));
+    // The reader holds these lines from the last round. Taking them now spares later records the
+    // wait. Large records bring their own lines in as they are copied.
+    if (bytes <= kSmallRecordBytes && staged_ + kLookAhead + kCacheLine < consumed_ + capacity()) {
+      for (uint64_t line = last_record_; line < staged_; line += kCacheLine) {
+        PrefetchForWriting(At(line + kLookAhead));
+      }
+    }
   }
   bool Write(const Record& record, size_t limit);
 
@@ -115,12 +125,18 @@ class RingWriter : public Ring {
     if (position == last_record_ && position >= published_) Stage(position);
   }
   uint64_t last_record() const { return last_record_; }
+  // The bytes of the last record if it is still unpublished and starts at `position`, or null.
+  uint8_t* Amend(uint64_t position) {
+    const bool staged = position == last_record_ && position >= published_ && position < staged_;
+    return staged ? At(position) + kHeaderBytes : nullptr;
+  }
   // As of the last time that the ring seemed full.
   uint64_t consumed() const { return consumed_; }
 
   // Returns whether there was anything new.
   bool Publish() {
     if (published_ == staged_) return false;
+    FenceStreamedStores();
     control().published.store(published_ = staged_, std::memory_order_release);
     return true;
   }
@@ -143,11 +159,12 @@ class RingReader : public Ring {
   RingReader() = default;
   explicit RingReader(const Descriptor& file) : Ring(file) {}
 
+  // Before Refresh(), this fetches the next record alongside the position instead of after it.
+  void PrefetchNext() const {
+    for (size_t line = 0; line < 4; ++line) __builtin_prefetch(At(position_) + line * kCacheLine);
+  }
   // Looks for newly published records. Returns whether there are any to read.
   bool Refresh() {
-    // The next record is fetched alongside the position, instead of after it.
-    __builtin_prefetch(At(position_));
-    __builtin_prefetch(At(position_) + kCacheLine);
     const auto& end = writer_dead_ ? control().staged : control().published;
     end_ = end.load(std::memory_order_acquire);
     if (end_ - position_ > capacity()) end_ = position_;
@@ -160,6 +177,10 @@ class RingReader : public Ring {
     const auto header = roce::LoadRaw<Header>(At(position_));
     next_ = position_ + SpanOf(header.bytes);
     if (header.bytes > kMaxRecordBytes || next_ > end_) return std::nullopt;
+    if (next_ + kLookAhead < end_) {
+      __builtin_prefetch(At(next_ + kLookAhead - kCacheLine));
+      __builtin_prefetch(At(next_ + kLookAhead));
+    }
     return Record{header.kind, header.tag, {At(position_) + kHeaderBytes, header.bytes}};
   }
   void Pop() { position_ = next_; }

@@ -94,7 +94,8 @@ void KeyTable::Unbind(KeyEntry& window) {
   window = {{.domain = window.domain}, window.kind, window.key};
 }
 
-std::string_view KeyTable::Bind(const Accessor& accessor, const WindowBinding& binding) {
+[[gnu::cold, gnu::noinline]] std::string_view KeyTable::Bind(const Accessor& accessor,
+                                                             const WindowBinding& binding) {
   KeyEntry& window = entries_[SlotOf(binding.window_key)];
   if (!window.IsWindow() || !IsKeyOf(window, WithTag(binding.window_key, window.key))) {
     return "the window does not exist";
@@ -127,7 +128,8 @@ std::string_view KeyTable::Bind(const Accessor& accessor, const WindowBinding& b
   return {};
 }
 
-std::string_view KeyTable::Invalidate(const Accessor& accessor, uint32_t key) {
+[[gnu::cold, gnu::noinline]] std::string_view KeyTable::Invalidate(const Accessor& accessor,
+                                                                   uint32_t key) {
   if (Find(key) == nullptr) return "no window has that key";
   KeyEntry& window = entries_[SlotOf(key)];
   if (window.kind != KeyKind::kWindowType2) return "only a type 2 window can be invalidated";

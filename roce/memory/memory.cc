@@ -170,7 +170,7 @@ bool Memory::Scatter(const Accessor& who, std::span<const Sge> list, uint64_t of
   });
 }
 
-std::string Memory::DescribeLastFault() const {
+[[gnu::cold, gnu::noinline]] std::string Memory::DescribeLastFault() const {
   return absl::StrCat(WordsFor(fault_access_).action, " of ", fault_range_.length, " B at 0x",
                       absl::Hex(fault_range_.address),
                       (fault_access_ & kRemoteAccess) != 0 ? " with rkey 0x" : " with lkey 0x",

@@ -8,7 +8,7 @@
 namespace uroce::roce {
 namespace {
 
-constexpr std::array<SendOpcodeInfo, 17> BuildTable() {
+constexpr std::array<SendOpcodeInfo, 17> BuildSendOpcodes() {
   using enum Operation;
   using Kind = CompletionKind;
   const auto send = [](std::string_view name, Operation last, Operation only) {
@@ -41,7 +41,7 @@ constexpr std::array<SendOpcodeInfo, 17> BuildTable() {
 }
 
 // The last row stands for every opcode past the table.
-constexpr std::array<SendOpcodeInfo, 17> kSendOpcodes = BuildTable();
+constexpr std::array<SendOpcodeInfo, 17> kSendOpcodes = BuildSendOpcodes();
 
 // The flag means nothing on a request that sends no data.
 bool IsInline(const SendRequest& request) {

@@ -94,7 +94,7 @@ void QpDiagnostics::Publish() {
   ExplainFlushes();
 }
 
-void QpDiagnostics::Explain(const std::string& reason) const {
+[[gnu::cold, gnu::noinline]] void QpDiagnostics::Explain(const std::string& reason) const {
   observer_.Explain(absl::StrCat("QP ", number_, ": ", reason));
 }
 
@@ -102,13 +102,15 @@ void QpDiagnostics::ExplainIfVerbose(const std::string& reason) const {
   observer_.ExplainIfVerbose(absl::StrCat("QP ", number_, ": ", reason));
 }
 
-void QpDiagnostics::ExplainFailure(const std::string& reason, const std::string& aside) const {
+[[gnu::cold, gnu::noinline]] void QpDiagnostics::ExplainFailure(const std::string& reason,
+                                                                const std::string& aside) const {
   auto& kept = record_->failure;
   if (kept.front() == '\0') kept[reason.copy(kept.data(), kept.size() - 1)] = '\0';
   Explain(aside.empty() ? reason : absl::StrCat(reason, " (", aside, ")"));
 }
 
-void QpDiagnostics::ExplainDrop(Counter cause, const Packet& packet) const {
+[[gnu::cold, gnu::noinline]] void QpDiagnostics::ExplainDrop(Counter cause,
+                                                             const Packet& packet) const {
   if (record_->counters[cause] != 1) return;
   const std::string line = absl::StrCat(
       "dropped ", OpcodeName(packet.opcode), " with PSN ", packet.psn.value(), " from ",
@@ -179,7 +181,8 @@ std::string QpDiagnostics::WhyPeerIsSilent() const {
   return cause.empty() ? "" : absl::StrCat("peer QP ", attributes_.destination_qp, " ", cause);
 }
 
-void QpDiagnostics::CheckDestination(const Path& path, uint32_t qp) const {
+[[gnu::cold, gnu::noinline]] void QpDiagnostics::CheckDestination(const Path& path,
+                                                                  uint32_t qp) const {
   if (!path.local || qp == kMulticastQp || qp == kManagementQp || !observer_.SharesRecords())
     return;
   const QpRecord* peer = observer_.RecordOf(qp);

@@ -8,6 +8,9 @@
 
 namespace uroce::roce {
 
+// Every Ethernet carries packets of this size.
+inline constexpr int32_t kSafePayload = 1024;
+
 // The part of a Host that hears why things fail.
 class Observer {
  public:

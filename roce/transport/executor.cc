@@ -49,12 +49,12 @@ int Executor::Post(uint64_t id, std::span<const Sge> list) {
   return refuse(error, DescribeRefusedReceive(own_queue_, list.size(), error));
 }
 
-Outcome Executor::Refuse(Outcome outcome, std::string reason) {
+[[gnu::cold, gnu::noinline]] Outcome Executor::Refuse(Outcome outcome, std::string reason) {
   reason_ = std::move(reason);
   return outcome;
 }
 
-Outcome Executor::RefuseAccess() {
+[[gnu::cold, gnu::noinline]] Outcome Executor::RefuseAccess() {
   return Refuse(kAccessError, core_.environment.memory.DescribeLastFault());
 }
 

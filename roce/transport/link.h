@@ -5,6 +5,7 @@
 
 #include "roce/ring_queue.h"
 #include "roce/time.h"
+#include "roce/wire/psn.h"
 
 namespace uroce::roce {
 
@@ -37,6 +38,8 @@ class Link {
   virtual bool Stages() const { return false; }
   // Takes back the last frame if it is a staged ACK from that QP.
   virtual void WithdrawAck(uint32_t /*source_qp*/) {}
+  // Makes such an ACK cover more, which costs less than a new one. Returns whether it did.
+  virtual bool ExtendAck(uint32_t /*source_qp*/, Psn /*psn*/, uint32_t /*msn*/) { return false; }
 
   // Whether the peer has dealt with all that was sent until `time`. While it has not, ACK timers
   // are held until Adapter::ReleaseHeldTimers(). Only a link to a local process can tell.

@@ -2,7 +2,7 @@
 
 namespace uroce::roce {
 
-void Notifier::OnMarked(const QpCore& qp, const Packet& packet) {
+[[gnu::cold, gnu::noinline]] void Notifier::OnMarked(const QpCore& qp, const Packet& packet) {
   qp.Count(Counter::kEcnMarkedPackets);
   // Acknowledgements are not paced, and a group's sender cannot slow down for each member.
   if (!environment_.congestion.ecn || packet.info().message == Message::kAcknowledge ||

@@ -125,7 +125,7 @@ inline void QueuePair::Settle() {
   if (waiting_on_ == nullptr) core_.environment.scheduler.Wake(*this);
 }
 
-[[gnu::cold]] void QueuePair::ActOnNotes() {
+[[gnu::cold, gnu::noinline]] void QueuePair::ActOnNotes() {
   using Failure = QpCore::Failure;
   while (core_.failure != Failure::kNone) {
     const Failure failure = std::exchange(core_.failure, Failure::kNone);
@@ -143,7 +143,7 @@ inline void QueuePair::Settle() {
   }
 }
 
-int QueuePair::PostSend(const SendRequest& request, std::span<const Sge> list) {
+[[gnu::flatten]] int QueuePair::PostSend(const SendRequest& request, std::span<const Sge> list) {
   if (const int error = ValidateSend(request, list); error != 0) return error;
   if (send_room() == 0) return requester_.RefuseForRoom(request.id);
   requester_.queue().Push(request, list);
@@ -186,7 +186,7 @@ bool QueuePair::Accepts(const Packet& packet) {
   return false;
 }
 
-void QueuePair::Receive(const Packet& packet) {
+[[gnu::flatten]] void QueuePair::Receive(const Packet& packet) {
   if (!Accepts(packet)) return;
   if (packet.opcode == kCnpOpcode) return OnCnp();
   if (IsMarked(packet.envelope.traffic_class)) notifier_.OnMarked(core_, packet);
@@ -243,7 +243,7 @@ bool QueuePair::OnTimer() {
 
 double QueuePair::paced_rate() const { return pacing_ != nullptr ? pacing_->pacer.rate() : 0; }
 
-void QueuePair::OnCnp() {
+[[gnu::cold, gnu::noinline]] void QueuePair::OnCnp() {
   Environment& environment = core_.environment;
   if (environment.congestion.scheme == nullptr) return core_.Count(Counter::kCnpsIgnored);
   core_.Count(Counter::kCnpsHandled);
@@ -264,7 +264,7 @@ void QueuePair::AdvancePacer() {
 }
 
 // If the QP is held while it has data to send, this sets the timer that wakes it.
-bool QueuePair::HeldByPacer() {
+[[gnu::cold, gnu::noinline]] bool QueuePair::HeldByPacer() {
   AdvancePacer();
   if (pacing_ == nullptr || !pacing_->pacer.Holds()) return false;
   if (responder_.OwesResponses() || requester_.NextWork() != nullptr) {
@@ -274,7 +274,7 @@ bool QueuePair::HeldByPacer() {
   return true;
 }
 
-SendResult QueuePair::SendPaced(Link& link) {
+[[gnu::cold, gnu::noinline]] SendResult QueuePair::SendPaced(Link& link) {
   if (HeldByPacer()) {
     return responder_.OwesResponses() ? SendResult::kIdle : responder_.SendOne(link);
   }

@@ -26,6 +26,8 @@ class QueuePair {
   // With the PSNs as they stand now.
   QpAttributes Query() const;
   bool Draining() const { return state() == QpState::kSqd && !requester_.Drained(); }
+  // Whether its ACK timer runs, so that a new request will not start it.
+  bool AwaitsAcks() const { return requester_.AwaitsAcks(); }
   // What congestion control holds it to, in bits a second on the wire, or 0 if it is not paced.
   double paced_rate() const;
 

@@ -18,7 +18,7 @@ bool IsAtomic(SendOpcode opcode) {
 
 }  // namespace
 
-std::string Describe(const SendWork& work) {
+[[gnu::cold, gnu::noinline]] std::string Describe(const SendWork& work) {
   return absl::StrCat(std::string(work.info->name),
                       work.info->local ? "" : absl::StrCat(" of ", work.length, " B"), ", wr_id 0x",
                       absl::Hex(work.id));
@@ -50,8 +50,8 @@ int Requester::Validate(const SendRequest& request, std::span<const Sge> list) c
   return error;
 }
 
-std::string Requester::DescribeRefusal(const SendRequest& request,
-                                       std::span<const Sge> list) const {
+[[gnu::cold, gnu::noinline]] std::string Requester::DescribeRefusal(
+    const SendRequest& request, std::span<const Sge> list) const {
   const QpType type = core_.config.type;
   const SendQueueConfig& limits = core_.config.send;
   const SendOpcodeInfo& info = InfoOf(request.opcode);
@@ -74,7 +74,7 @@ std::string Requester::DescribeRefusal(const SendRequest& request,
                       limits.max_inline);
 }
 
-int Requester::RefuseForRoom(uint64_t first_id, size_t requests) {
+[[gnu::cold, gnu::noinline]] int Requester::RefuseForRoom(uint64_t first_id, size_t requests) {
   // Programs may try again and again until there is room.
   if (std::exchange(explained_full_queue_, true)) return ENOMEM;
   const uint32_t depth = core_.config.send.depth;
@@ -93,7 +93,7 @@ void Requester::StartAt(Psn psn) {
   unacked_ = next_ = sent_ = assigned_ = solicited_ = psn.value();
 }
 
-void Requester::Flush() {
+[[gnu::cold, gnu::noinline]] void Requester::Flush() {
   while (!queue_.empty()) {
     core_.diagnostics.OnFlushed(true, queue_[queue_.head()].id);
     CompleteHead(WorkStatus::kFlushed);
@@ -284,7 +284,7 @@ void Requester::AfterPacket(const SendWork& work, bool wants_response) {
                                                               core_.attributes.destination_qp);
   }
   if (!wants_response) return;
-  const bool was_waiting = solicited_ > unacked_;
+  const bool was_waiting = AwaitsAcks();
   solicited_ = next_;
   if (!was_waiting) RestartAckTimer();
 }
@@ -321,7 +321,8 @@ void Requester::CompleteHead(WorkStatus status) {
 }
 
 // The request completes with that status once all before it have completed.
-void Requester::MarkFailed(SendWork& work, WorkStatus status, const std::string& reason) {
+[[gnu::cold, gnu::noinline]] void Requester::MarkFailed(SendWork& work, WorkStatus status,
+                                                        const std::string& reason) {
   work.status = status;
   QpDiagnostics& diagnostics = core_.diagnostics;
   diagnostics.Count(Detail::kSendErrors);
@@ -333,7 +334,8 @@ void Requester::MarkFailed(SendWork& work, WorkStatus status, const std::string&
       absl::StrCat(std::string(NameOf(status)), " for ", Describe(work), ": ", reason));
 }
 
-void Requester::FailHead(WorkStatus status, const std::string& reason) {
+[[gnu::cold, gnu::noinline]] void Requester::FailHead(WorkStatus status,
+                                                      const std::string& reason) {
   MarkFailed(queue_[queue_.head()], status, reason);
   Retire();
 }

@@ -23,6 +23,7 @@ class Requester {
   Psn next_psn() const { return Psn(assigned_); }
   // Whether every request that has begun has also completed.
   bool Drained() const { return queue_.head() == unstarted_; }
+  bool AwaitsAcks() const { return solicited_ > unacked_; }
 
   // Returns 0 or an errno. It does not look at the room in the queue.
   int Validate(const SendRequest& request, std::span<const Sge> list) const;
@@ -55,6 +56,7 @@ class Requester {
 
   bool AcknowledgeBefore(uint64_t end);
   void Advance(uint64_t end);
+  void OnAdvanced();
   void OnNak(const Packet& response);
   void OnRnrNak(const Packet& response);
   void OnMissingResponse(uint64_t seen, bool is_data);

@@ -31,12 +31,15 @@ void Requester::Receive(const Packet& response) {
 
 // Returns false on reaching a request that only its own response can complete.
 bool Requester::AcknowledgeBefore(uint64_t end) {
-  while (unacked_ < end && core_.failure == QpCore::Failure::kNone) {
+  const uint64_t before = unacked_;
+  bool complete = true;
+  while (complete && unacked_ < end && core_.failure == QpCore::Failure::kNone) {
     const SendWork& work = queue_[queue_.head()];
-    if (work.info->awaits_response) return false;
-    Advance(std::min(end, work.end_packet()));
+    complete = !work.info->awaits_response;
+    if (complete) Advance(std::min(end, work.end_packet()));
   }
-  return true;
+  if (unacked_ != before) OnAdvanced();
+  return complete;
 }
 
 void Requester::Advance(uint64_t end) {
@@ -44,14 +47,17 @@ void Requester::Advance(uint64_t end) {
       std::min<uint64_t>(queue_[queue_.head()].length, core_.attributes.path_mtu);
   largest_answered_payload_ = std::max(largest_answered_payload_, static_cast<int32_t>(payload));
   unacked_ = end;
-  next_ = std::max(next_, end);
-  retries_used_ = rnr_retries_used_ = gap_retries_ = 0;
-  waiting_after_rnr_ = false;
-  RestartAckTimer();
   Retire();
 }
 
-void Requester::OnNak(const Packet& response) {
+void Requester::OnAdvanced() {
+  next_ = std::max(next_, unacked_);
+  retries_used_ = rnr_retries_used_ = gap_retries_ = 0;
+  waiting_after_rnr_ = false;
+  RestartAckTimer();
+}
+
+[[gnu::cold, gnu::noinline]] void Requester::OnNak(const Packet& response) {
   const auto fail = [this](WorkStatus status, const std::string& what) {
     const std::string why = core_.diagnostics.PeersFailure();
     FailHead(status, absl::StrCat("QP ", core_.attributes.destination_qp, what,
@@ -80,7 +86,7 @@ void Requester::OnNak(const Packet& response) {
        absl::StrCat(" sent a NAK with a reserved code, ", response.syndrome & 0x1F));
 }
 
-void Requester::OnRnrNak(const Packet& response) {
+[[gnu::cold, gnu::noinline]] void Requester::OnRnrNak(const Packet& response) {
   if (waiting_after_rnr_) return;
   core_.Count(Counter::kRnrNaksReceived);
   queue_.account().Tell(&WorkWatcher::OnNoReceive, core_.attributes.destination_qp);
@@ -104,7 +110,7 @@ void Requester::OnRnrNak(const Packet& response) {
 }
 
 // 9.7.6.1.2: a response past one that is still awaited is an implied NAK.
-void Requester::OnMissingResponse(uint64_t seen, bool is_data) {
+[[gnu::cold, gnu::noinline]] void Requester::OnMissingResponse(uint64_t seen, bool is_data) {
   // More of the same stream is no news. A stream that has started over, and again lacks its
   // beginning, is.
   const bool started_over = is_data && seen <= last_seen_past_gap_;
@@ -150,6 +156,7 @@ void Requester::OnResponseData(const Packet& response) {
     return FailHead(WorkStatus::kLocalProtection, memory.DescribeLastFault());
   }
   Advance(unacked_ + 1);
+  OnAdvanced();
 }
 
 bool Requester::OnTimer() {
@@ -181,8 +188,7 @@ void Requester::Rewind() {
 void Requester::RestartAckTimer() {
   const uint8_t timeout = core_.attributes.timeout;
   timer_started_ = core_.environment.now;
-  SetTimer(solicited_ > unacked_ && timeout != 0 ? timer_started_ + TimeoutFromExponent(timeout)
-                                                 : kNever);
+  SetTimer(AwaitsAcks() && timeout != 0 ? timer_started_ + TimeoutFromExponent(timeout) : kNever);
 }
 
 void Requester::SetTimer(Time deadline) {
@@ -195,8 +201,6 @@ std::string Requester::WithBlame(const std::string& reason) const {
 }
 
 std::string Requester::DescribeSilence() {
-  // Every Ethernet carries packets of this size.
-  constexpr int32_t kSafePayload = 1024;
   const QpAttributes& attributes = core_.attributes;
   std::string reason = absl::StrCat("QP ", attributes.destination_qp, " at ",
                                     attributes.path.envelope.destination.ToString(),

@@ -31,6 +31,7 @@ void Responder::StartAt(Psn psn) {
   DropResponses();
   ack_owed_ = false;
   rnr_stall_ = {};
+  repeats_ = {};
 }
 
 void Responder::DropResponses() {
@@ -58,6 +59,7 @@ void Responder::ReceiveReliable(const Packet& request) {
   if (ack_owed_ && ack_syndrome_ != kAckWithoutCredits) {
     ack_syndrome_ = kAckWithoutCredits;
     ack_psn_ = request.psn.Previous();
+    ack_owed_ = !EndsInQuestion();
   }
   if (const Outcome outcome = executor_.Admit(request, sequence_.open); outcome != kDone) {
     return Refuse(outcome, request.psn);
@@ -106,13 +108,14 @@ void Responder::ReceiveQuestion(const Packet& request) {
   QueueResponse(request, answered, false);
 }
 
-void Responder::ReceiveDuplicate(const Packet& request) {
+[[gnu::cold, gnu::noinline]] void Responder::ReceiveDuplicate(const Packet& request) {
   core_.Count(Counter::kDuplicateRequests);
   const Message message = request.info().message;
   if (CarriesData(message)) {
-    // 9.7.5.1.4: it is not carried out again. The ACK covers all that has been.
+    // 9.7.5.1.4: it is not carried out again, and the ACK may name it or the newest request.
     if (ack_owed_) return;
-    return Acknowledge(kAckWithoutCredits, sequence_.expected.Previous(), sequence_.msn);
+    const Psn psn = EndsInQuestion() ? request.psn : sequence_.expected.Previous();
+    return Acknowledge(kAckWithoutCredits, psn, sequence_.msn);
   }
   // The newest comes first, since an old one may have the same PSN from before a wrap.
   for (size_t i = answered_.size(); i-- > 0;) {
@@ -122,6 +125,32 @@ void Responder::ReceiveDuplicate(const Packet& request) {
     if (answered.message == message) AnswerAgain(request, answered);
     return;
   }
+}
+
+// Whether the newest request is a read, atomic or flush. No plain ACK may name one: Soft-RoCE would
+// complete it without its data.
+bool Responder::EndsInQuestion() const {
+  if (answered_.empty()) return false;
+  const Answered& newest = answered_[answered_.size() - 1];
+  return newest.psn + newest.packets == sequence_.expected;
+}
+
+// The requester may be a NIC that says nothing, or that retries for ever.
+void Responder::ExplainRepeatedRead(const Packet& request) {
+  constexpr uint32_t kSuspiciousRepeats = 4;
+  const QpAttributes& attributes = core_.attributes;
+  const auto payload = static_cast<int32_t>(std::min(request.length, attributes.path_mtu));
+  if (attributes.path.local || payload <= kSafePayload) return;
+  // Each time the requester goes back, it asks for the later reads again too.
+  if (request.psn.Since(std::exchange(repeats_.latest, request.psn)) > 0) return;
+  if (request.psn != std::exchange(repeats_.oldest, request.psn)) repeats_.count = 0;
+  if (++repeats_.count != kSuspiciousRepeats) return;
+  core_.Explain(absl::StrCat("QP ", attributes.destination_qp, " at ",
+                             attributes.path.envelope.destination.ToString(),
+                             " keeps repeating its read with PSN ", request.psn.value(),
+                             ", whose responses hold ", payload,
+                             " B: does a switch or the peer lack jumbo frames? If so, lower "
+                             "path_mtu"));
 }
 
 // A duplicate that cannot be answered is dropped without a NAK: its requester may have finished
@@ -137,6 +166,7 @@ void Responder::AnswerAgain(const Packet& request, Answered answered) {
     }
     answered.psn = request.psn;
     answered.packets = packets;
+    ExplainRepeatedRead(request);
   }
   // The requester has gone back, and will ask again for all that follows.
   while (!responses_.empty()) {
@@ -184,7 +214,7 @@ void Responder::Step(const OpcodeInfo& info, uint32_t packets) {
   if (info.Has(kLast)) sequence_.msn = (sequence_.msn + 1) & kLow24Bits;
 }
 
-void Responder::Refuse(Outcome outcome, Psn psn) {
+[[gnu::cold, gnu::noinline]] void Responder::Refuse(Outcome outcome, Psn psn) {
   if (outcome == kNotReady) ExplainNoReceive(psn);
   if (!IsReliable(core_.config.type)) {
     if (outcome == kBufferTooShort || outcome == kBufferUnusable) return executor_.Report(outcome);
@@ -238,7 +268,12 @@ void Responder::Acknowledge(uint8_t syndrome, Psn psn, uint32_t msn) {
   ack_syndrome_ = syndrome;
   ack_psn_ = psn;
   ack_msn_ = msn;
-  if (!responses_.empty() || !core_.link->Stages()) return;
+  if (!responses_.empty()) return;
+  if (syndrome == kAckWithoutCredits && core_.link->ExtendAck(core_.config.number, psn, msn)) {
+    ack_owed_ = false;
+    return;
+  }
+  if (!core_.link->Stages()) return;
   core_.link->WithdrawAck(core_.config.number);
   SendAck(*core_.link);
 }

@@ -61,12 +61,21 @@ class Responder {
     bool duplicate = false;
   };
 
+  // How often in a row the requester has gone back to the same read.
+  struct Repeats {
+    Psn oldest;
+    Psn latest;
+    uint32_t count = 0;
+  };
+
   void ReceiveReliable(const Packet& request);
   void ReceiveUnreliable(const Packet& request);
   void ReceiveDatagram(const Packet& datagram);
   void ReceiveMessagePacket(const Packet& request);
   void ReceiveQuestion(const Packet& request);
   void ReceiveDuplicate(const Packet& request);
+  bool EndsInQuestion() const;
+  void ExplainRepeatedRead(const Packet& request);
   void AnswerAgain(const Packet& request, Answered answered);
   void Step(const OpcodeInfo& info, uint32_t packets);
   void Refuse(Outcome outcome, Psn psn);
@@ -90,6 +99,7 @@ class Responder {
   uint32_t ack_msn_ = 0;
 
   Stall rnr_stall_;
+  Repeats repeats_;
   bool explained_no_receive_ = false;
 };
 

@@ -27,7 +27,7 @@ void Scheduler::Remove(Link& link) {
   if (std::exchange(link.listed_, false)) links_.Erase(&link);
 }
 
-bool Scheduler::Run(uint32_t packets_per_link) {
+[[gnu::flatten]] bool Scheduler::Run(uint32_t packets_per_link) {
   bool moved = false;
   for (size_t left = links_.size(); left > 0; --left) {
     Link& link = *links_.PopFront();

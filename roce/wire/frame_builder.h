@@ -32,6 +32,12 @@ class FrameBuilder {
   uint16_t ipv4_sum_without_length_ = 0;
 };
 
+// Changes the PSN and MSN of a plain ACK with one store, and leaves its ICRC as it was.
+inline void RenumberAck(MutableBytes frame, Psn psn, uint32_t msn) {
+  const uint32_t aeth = uint32_t{kAckWithoutCredits} << 24 | (msn & kLow24Bits);
+  Store64(frame.last(sizeof(uint64_t) + kIcrcBytes).data(), uint64_t{psn.value()} << 32 | aeth);
+}
+
 // A whole frame with its ICRC, for callers off the fast path.
 std::vector<uint8_t> BuildFrame(const Envelope& envelope, const Headers& headers, Bytes payload);
 

@@ -81,7 +81,7 @@ constexpr std::array<OpcodeInfo, 256> BuildTable() {
 constexpr std::array<OpcodeInfo, 256> kOpcodes = BuildTable();
 static_assert(kOpcodes[MakeOpcode(Service::kXrc, kWriteOnlyImmediate)].header_bytes == 36);
 
-std::string OpcodeName(uint8_t opcode) {
+[[gnu::cold, gnu::noinline]] std::string OpcodeName(uint8_t opcode) {
   const OpcodeInfo& info = kOpcodes[opcode];
   if (info.message == Message::kUnknown) return absl::StrCat("opcode 0x", absl::Hex(opcode));
   constexpr std::string_view kPrefixes[] = {"RC_", "UC_", "", "UD_", "", "XRC_", "", ""};

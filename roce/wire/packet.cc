@@ -127,7 +127,7 @@ void ReadExtendedHeaders(const uint8_t* at, Headers& headers) {
   if (info.Has(kIeth)) headers.invalidate_key = next32();
 }
 
-ParseResult ParseFrame(Bytes frame, Packet& packet) {
+[[gnu::flatten]] ParseResult ParseFrame(Bytes frame, Packet& packet) {
   Bytes rest = frame;
   if (const ParseResult result = ParseEnvelope(rest, packet); result != kOk) return result;
   if (rest.size() < kBthBytes + kIcrcBytes || rest.size() % 4 != 0) return kMalformed;
@@ -143,7 +143,7 @@ ParseResult ParseFrame(Bytes frame, Packet& packet) {
   return kOk;
 }
 
-std::string Describe(const Headers& h, size_t payload_bytes) {
+[[gnu::cold, gnu::noinline]] std::string Describe(const Headers& h, size_t payload_bytes) {
   using absl::Hex;
   using absl::StrAppend;
   const OpcodeInfo& info = h.info();

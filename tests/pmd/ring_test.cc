@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "pmd/ipc/ring_copier.h"
 #include "roce/mix.h"
 
 namespace uroce::pmd {
@@ -46,6 +47,35 @@ TEST_F(RingTest, CarriesRecordsOfEverySizeRoundItsEnd) {
     writer_.Publish();
     ASSERT_EQ(Read(), written);
     reader_.Release();
+  }
+}
+
+TEST_F(RingTest, OnlyTheLastStagedRecordCanBeAmended) {
+  Write(1);
+  const uint64_t first = writer_.last_record();
+  Write(2);
+  const uint64_t second = writer_.last_record();
+  EXPECT_EQ(writer_.Amend(first), nullptr);
+  ASSERT_NE(writer_.Amend(second), nullptr);
+  EXPECT_EQ(*writer_.Amend(second), 2);
+  writer_.Withdraw(second);
+  EXPECT_EQ(writer_.Amend(second), nullptr);
+  Write(3);
+  writer_.Publish();
+  EXPECT_EQ(writer_.Amend(second), nullptr);
+}
+
+TEST(RingCopier, StreamsExactlyTheGivenBytesAtEveryAlignment) {
+  std::vector<uint8_t> from(roce::kMaxPathMtu + kCacheLine);
+  for (size_t i = 0; i < from.size(); ++i) from[i] = static_cast<uint8_t>(roce::Mix(i) | 1);
+  for (size_t offset = 0; offset < kCacheLine; ++offset) {
+    for (const size_t size : {1, 63, 64, 127, 1024, 4095, 4096}) {
+      std::vector<uint8_t> to(from.size() + kCacheLine);
+      std::vector<uint8_t> expected = to;
+      std::copy_n(&from[offset / 2], size, &expected[offset]);
+      StreamBytes(&to[offset], &from[offset / 2], size);
+      ASSERT_EQ(to, expected) << size << " bytes at " << offset;
+    }
   }
 }
 

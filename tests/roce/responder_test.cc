@@ -127,6 +127,32 @@ TEST_F(Responses, ADuplicateIsAcknowledgedButNotCarriedOut) {
   EXPECT_EQ(Contents(), "8a 8b");
 }
 
+TEST_F(Responses, ADuplicatesAckNeverNamesAReadOrAnAtomic) {
+  for (const Operation question : {kReadRequest, kFetchAdd}) {
+    Connect();
+    Inject({kWriteOnly, {.psn = 0}});
+    Inject({question, {.psn = 1}});
+    SkipPackets();
+    Inject({kWriteOnly, {.psn = 0}});
+    Expect(Ack(0, 2));
+    ExpectSilence();
+  }
+}
+
+TEST_F(Responses, ALargeReadThatIsAskedForAgainAndAgainIsExplainedOnce) {
+  for (const uint32_t mtu : {1024, 4096}) {
+    Connect({.mtu = mtu});
+    for (int attempt = 0; attempt < 10; ++attempt) {
+      Inject({kReadRequest, {.psn = 0, .length = mtu}});
+      Inject({kReadRequest, {.psn = 1, .length = mtu}});
+      SkipPackets();
+      EXPECT_EQ(Explained("repeating its read with PSN 0, whose responses hold 4096 B"),
+                mtu == 4096 && attempt == 4);
+      log_.clear();
+    }
+  }
+}
+
 TEST_F(Responses, WithoutAReceiveASendGetsAnRnrNakAndWhatFollowsNothing) {
   Connect();
   Inject({kSendFirst, {.psn = 0}});

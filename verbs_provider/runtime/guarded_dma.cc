@@ -6,6 +6,8 @@
 #include <csetjmp>
 #include <csignal>
 
+#include "pmd/ipc/cache.h"
+
 namespace uroce::verbs_provider {
 namespace {
 
@@ -49,8 +51,17 @@ void OnFault(int signal, siginfo_t* info, void* context) {
   PassOn(chains[signal == SIGSEGV ? 0 : 1], info, context);
 }
 
+// A full packet is mostly followed by one for the next bytes. The CPU does not fetch ahead across
+// a page boundary by itself.
+void PrefetchSequel(const uint8_t* memory, size_t size) {
+  constexpr size_t kLargePayload = 1024;
+  if (size < kLargePayload) return;
+#pragma GCC unroll 8
+  for (size_t at = size; at < 2 * size; at += pmd::kCacheLine) __builtin_prefetch(memory + at);
+}
+
 template <typename Access>
-bool Guard(Access access) {
+bool Guard(const Access& access) {
   // The signal mask is not saved, which would cost a system call: SA_NODEFER leaves it as it was.
   if (sigsetjmp(dma_escape, 0) != 0) {
     dma_thread.store(0, std::memory_order_relaxed);
@@ -84,11 +95,13 @@ bool GuardedDma::Try(void (*call)(void*), void* argument) {
 }
 
 bool GuardedDma::Fetch(uint8_t* to, const uint8_t* memory, size_t size) {
-  return Guard([&] { Dma::Fetch(to, memory, size); });
+  PrefetchSequel(memory, size);
+  return Guard([=, this] { copier_.Copy(to, memory, size); });
 }
 
 bool GuardedDma::Place(uint8_t* memory, const uint8_t* from, size_t size) {
-  return Guard([&] { Dma::Place(memory, from, size); });
+  PrefetchSequel(memory, size);
+  return Guard([=, this] { Dma::Place(memory, from, size); });
 }
 
 bool GuardedDma::Apply(uint64_t* word, roce::AtomicOperation& operation) {

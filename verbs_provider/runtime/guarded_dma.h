@@ -1,5 +1,6 @@
 #pragma once
 
+#include "pmd/ipc/ring_copier.h"
 #include "roce/memory/dma.h"
 
 namespace uroce::verbs_provider {
@@ -18,12 +19,16 @@ class GuardedDma : public roce::Dma {
     return Try([](void* function) { (*static_cast<Reader*>(function))(); }, &reader);
   }
 
+  pmd::RingCopier& copier() { return copier_; }
+
   bool Fetch(uint8_t* to, const uint8_t* memory, size_t size) override;
   bool Place(uint8_t* memory, const uint8_t* from, size_t size) override;
   bool Apply(uint64_t* word, roce::AtomicOperation& operation) override;
 
  private:
   static bool Try(void (*call)(void*), void* argument);
+
+  pmd::RingCopier copier_;
 };
 
 }  // namespace uroce::verbs_provider

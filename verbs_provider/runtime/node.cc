@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 
 #include <limits>
 
@@ -13,6 +14,7 @@ namespace uroce::verbs_provider {
 namespace {
 
 constexpr size_t kReceiveBurst = 64;
+constexpr size_t kFewRecords = 4;
 constexpr size_t kEverything = std::numeric_limits<size_t>::max();
 // Replies leave, and room is handed back, this often within a burst, so that both ends work at
 // once.
@@ -43,7 +45,8 @@ Node::Node(Attachment attachment)
       outbound_(engine_, board_, port_,
                 Outlet(std::move(attachment.uplink),
                        {board_.slots[pmd::kEngineSlot],
-                        pmd::Descriptor(fcntl(attachment.engine_bell.get(), F_DUPFD_CLOEXEC, 0))})),
+                        pmd::Descriptor(fcntl(attachment.engine_bell.get(), F_DUPFD_CLOEXEC,
+                                              STDERR_FILENO + 1))})),
       adapter_(*this, dma_, port_.counters, RandomSeed()),
       borrowed_(adapter_, outbound_.uplink().outlet()) {
   inlets_.push_back({std::move(attachment.downlink),
@@ -51,6 +54,7 @@ Node::Node(Attachment attachment)
                      pmd::kEngineId});
   adapter_.SetCongestion(
       {.dcqcn = {.alpha_period = kDcqcnPeriod, .increase_period = kDcqcnPeriod}});
+  if (!port_.has_wire) dma_.copier().AllowStreaming();
   IntroduceProcess(engine_);
 }
 
@@ -70,6 +74,7 @@ bool Node::Transmit() {
 bool Node::Progress() {
   if (dead_) return false;
   ReadClock();
+  if (ack_delay_.IsOverdue(port_.now)) ReleaseAcks();
   if (adapter_.WaitsForMemory()) return false;
   // An ACK that is already here must not count as missing.
   const bool timers_due = adapter_.NextDeadline() <= port_.now;
@@ -81,6 +86,7 @@ bool Node::Progress() {
 void Node::CatchUp() {
   if (dead_) return;
   ReadNotices();
+  ReleaseAcks();
   Receive(kEverything);
   Transmit();
 }
@@ -88,6 +94,7 @@ void Node::CatchUp() {
 bool Node::Receive(size_t records_per_ring) {
   bool received = false;
   for (Inlet& inlet : inlets_) {
+    inlet.ring.PrefetchNext();
     if (inlet.ring.Refresh()) received |= Receive(inlet, records_per_ring);
   }
   return received;
@@ -95,9 +102,12 @@ bool Node::Receive(size_t records_per_ring) {
 
 bool Node::Receive(Inlet& inlet, size_t most) {
   // Replies are published first: once its frames are consumed, a writer may take silence for loss.
-  const auto release = [&] {
+  const auto release = [&](bool may_hold_acks) {
     adapter_.memory().Settle();
-    outbound_.Flush();
+    // The probe of a peer whose ACK timer has expired is echoed behind the ACKs that wait.
+    if (!may_hold_acks || !outbound_.HasStagedAck() || !ack_delay_.OnRequests(port_.now)) {
+      outbound_.Flush();
+    }
     if (inlet.ring.Release()) inlet.writer_bell.Ring();
   };
   size_t count = 0;
@@ -108,12 +118,16 @@ bool Node::Receive(Inlet& inlet, size_t most) {
     OnRecord(*record);
     inlet.ring.Pop();
     if ((unreleased_bytes += record->bytes.size()) >= kReleaseEveryBytes) {
-      release();
+      release(false);
       unreleased_bytes = 0;
     }
   }
-  if (count > 0) release();
-  return count > 0;
+  if (count == 0) return false;
+  // A send between two programs that poll wakes nobody, and is quicker with its ACK ahead.
+  const bool wakes = SendsThroughEngine() || packet_.info().message == roce::Message::kWrite;
+  release(wakes && most != kEverything && count <= kFewRecords);
+  records_taken_ += count;
+  return true;
 }
 
 void Node::OnRecord(const pmd::Record& record) {
@@ -148,10 +162,13 @@ void Node::ReadNotices() {
   // librdmacm calls verbs between a failure and the return of its errno.
   const int errno_before = errno;
   pmd::Message notice;
+  if (!dead_ && !(engine_.IsIntact() && notices_.IsIntact() && bell_.IsIntact())) {
+    RemoveDevices("the program has closed descriptors that the device needs");
+  }
   while (!dead_) {
-    const int error = notices_.Receive(notice, pmd::Channel::Wait::kNo);
+    const int error = notices_->Receive(notice, pmd::Channel::Wait::kNo);
     if (error == EAGAIN) break;
-    error == 0 ? OnNotice(notice) : FailDevices("the engine has gone");
+    error == 0 ? OnNotice(notice) : RemoveDevices("the engine has gone");
   }
   errno = errno_before;
 }
@@ -229,11 +246,18 @@ void Node::FailDevices(const std::string& reason) {
   for (DeviceListener* listener : listeners_) listener->OnDeviceFatal();
 }
 
+void Node::RemoveDevices(const std::string& reason) {
+  FailDevices(reason);
+  for (DeviceListener* listener : listeners_) listener->OnDeviceRemoved();
+  // An engine that still runs tells the peers.
+  if (notices_.IsIntact()) shutdown(notices_->fd(), SHUT_RDWR);
+}
+
 // The sockets are closed, or the child would hide its parent's death from the engine.
 void Node::OnForkedChild() {
   dead_ = true;
   engine_.Close();
-  notices_ = {};
+  notices_.Reset();
 }
 
 roce::Link& Node::LinkTo(const roce::Path& path, uint32_t destination_qp) {

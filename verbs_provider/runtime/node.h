@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "pmd/ipc/settings.h"
+#include "verbs_provider/runtime/ack_delay.h"
 #include "verbs_provider/runtime/borrowed_targets.h"
 #include "verbs_provider/runtime/guarded_dma.h"
 #include "verbs_provider/runtime/outbound.h"
@@ -36,7 +37,7 @@ class Node : private roce::Host {
   std::mutex& mutex() { return mutex_; }
   EngineClient& engine() { return engine_; }
   const pmd::Doorbell& bell() const { return bell_; }
-  int notice_fd() const { return notices_.fd(); }
+  int notice_fd() const { return notices_->fd(); }
 
   roce::Adapter& adapter() { return adapter_; }
   const pmd::Attach::Reply& terms() const { return terms_; }
@@ -50,7 +51,22 @@ class Node : private roce::Host {
   bool SendsThroughEngine() const { return !terms_.bypasses_engine; }
   roce::Time now() const { return port_.now; }
 
+  // How many records it has ever taken from its rings.
+  uint64_t records_taken() const { return records_taken_; }
+
   void ReadClock();
+  // The same before a post, which can do without while the QP's ACK timer runs.
+  void ReadClockFor(const roce::QueuePair* qp) {
+    if (qp == nullptr || !qp->AwaitsAcks() || ack_delay_.awaits_answer() || HasBacklog()) {
+      ReadClock();
+    }
+  }
+  // Lets ACKs go that have waited for the program's answer. See AckDelay.
+  void ReleaseAcks(bool answered = false) {
+    if (ack_delay_.End(port_.now, answered) && !dead_) outbound_.Flush();
+  }
+  bool InDialogue() const { return ack_delay_.in_dialogue(); }
+  bool HoldsAcks() const { return ack_delay_.holds(); }
   // These return whether anything moved. Each does a bounded amount of work.
   bool Transmit();
   bool Progress();
@@ -81,6 +97,7 @@ class Node : private roce::Host {
   void OnFaultRecord(const pmd::Record& record);
   void OnFaultNotice(const pmd::Message& notice);
   void FailDevices(const std::string& reason);
+  void RemoveDevices(const std::string& reason);
 
   roce::Link& LinkTo(const roce::Path& path, uint32_t destination_qp) override;
   void Raise(roce::AsyncEvent event, void* owner) override;
@@ -94,7 +111,7 @@ class Node : private roce::Host {
 
   std::mutex mutex_;
   EngineClient engine_;
-  pmd::Channel notices_;
+  GuardedChannel notices_;
   pmd::Attach::Reply terms_;
   const pmd::Settings settings_;
   pmd::SharedMemory board_memory_;
@@ -110,6 +127,8 @@ class Node : private roce::Host {
   roce::Adapter adapter_;
   BorrowedTargets borrowed_;
   std::set<DeviceListener*> listeners_;
+  AckDelay ack_delay_;
+  uint64_t records_taken_ = 0;
   roce::Packet packet_;
   bool dead_ = false;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -25,6 +26,10 @@ class Outbound {
 
   void Flush() const {
     for (const Entry& entry : links_) entry.link->outlet().Flush();
+  }
+  bool HasStagedAck() const {
+    return std::ranges::any_of(
+        links_, [](const Entry& entry) { return entry.link->outlet().HasStagedAck(); });
   }
   void SendControlRecords();
   // Has the readers of full rings ring this process's doorbell once they have made room.

@@ -1,6 +1,7 @@
 #include "verbs_provider/runtime/peer_link.h"
 
 #include "absl/strings/str_cat.h"
+#include "roce/wire/frame_builder.h"
 #include "roce/wire/icrc.h"
 #include "verbs_provider/runtime/log.h"
 
@@ -20,6 +21,12 @@ void Outlet::Commit(size_t bytes, FrameKind kind, uint32_t source_qp) {
   if (kind == FrameKind::kOneSided) needed_ = pmd::Attention::kOneSided;
   last_ack_qp_ = kind == FrameKind::kAcknowledgement ? source_qp : 0;
   last_ack_position_ = ring_.last_record();
+  last_ack_bytes_ = bytes;
+}
+
+roce::MutableBytes Outlet::StagedAck(uint32_t source_qp) {
+  uint8_t* frame = last_ack_qp_ == source_qp ? ring_.Amend(last_ack_position_) : nullptr;
+  return {frame, frame != nullptr ? last_ack_bytes_ : 0};
 }
 
 void Outlet::WithdrawAck(uint32_t source_qp) {
@@ -46,17 +53,24 @@ uint8_t* PeerLink::Reserve(size_t bytes, FrameKind kind) {
   return reserved_;
 }
 
-void PeerLink::Commit(size_t bytes, FrameKind kind, uint32_t source_qp) {
+[[gnu::flatten]] void PeerLink::Commit(size_t bytes, FrameKind kind, uint32_t source_qp) {
   if (reserved_ == port_.discarded.data()) return port_.counters.Add(roce::Counter::kDropQueueFull);
   if (bytes > port_.ethernet_mtu + roce::kEthernetBytes && ExceedsMtu(bytes, source_qp)) {
     return port_.counters.Add(roce::Counter::kDropOversize);
   }
-  // Here the frame is still in the cache, and the engine is what limits the wire's rate.
-  if (peer_ == pmd::kEngineId && port_.has_wire) roce::SealFrame({reserved_, bytes});
+  if (Seals()) roce::SealFrame({reserved_, bytes});
   outlet_->Commit(bytes, kind, source_qp);
 }
 
-bool PeerLink::ExceedsMtu(size_t bytes, uint32_t source_qp) {
+bool PeerLink::ExtendAck(uint32_t source_qp, roce::Psn psn, uint32_t msn) {
+  const roce::MutableBytes ack = outlet_->StagedAck(source_qp);
+  if (ack.empty()) return false;
+  roce::RenumberAck(ack, psn, msn);
+  if (Seals()) roce::SealFrame(ack);
+  return true;
+}
+
+[[gnu::cold, gnu::noinline]] bool PeerLink::ExceedsMtu(size_t bytes, uint32_t source_qp) {
   roce::Packet packet;
   roce::ParseFrame({reserved_, bytes}, packet);
   if (packet.datagram.size() <= port_.ethernet_mtu) return false;

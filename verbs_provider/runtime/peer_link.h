@@ -22,6 +22,9 @@ class Outlet {
   }
   void Commit(size_t bytes, roce::FrameKind kind, uint32_t source_qp);
   void WithdrawAck(uint32_t source_qp);
+  // The frame that WithdrawAck() would take back, or nothing.
+  roce::MutableBytes StagedAck(uint32_t source_qp);
+  bool HasStagedAck() { return last_ack_qp_ != 0 && ring_.Amend(last_ack_position_) != nullptr; }
   bool Write(const pmd::Record& record) { return ring_.Write(record, ring_.capacity()); }
   void Flush();
 
@@ -37,6 +40,7 @@ class Outlet {
   pmd::Attention needed_ = pmd::Attention::kAnything;
   uint32_t last_ack_qp_ = 0;
   uint64_t last_ack_position_ = 0;
+  size_t last_ack_bytes_ = 0;
   std::optional<uint64_t> stalled_at_;
   roce::Time stalled_since_;
 };
@@ -84,6 +88,7 @@ class PeerLink : public roce::Link {
   void Flush() override { outlet_->Flush(); }
   bool Stages() const override { return true; }
   void WithdrawAck(uint32_t source_qp) override { outlet_->WithdrawAck(source_qp); }
+  bool ExtendAck(uint32_t source_qp, roce::Psn psn, uint32_t msn) override;
   bool PeerHasCaughtUp(roce::Time time) override;
 
   void OnProbe();
@@ -92,6 +97,8 @@ class PeerLink : public roce::Link {
   bool SendControlRecords();
 
  private:
+  // Here a frame is still in the cache, and the engine is what limits the wire's rate.
+  bool Seals() const { return peer_ == pmd::kEngineId && port_.has_wire; }
   bool ExceedsMtu(size_t bytes, uint32_t source_qp);
 
   PortState& port_;

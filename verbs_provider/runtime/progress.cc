@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "pmd/ipc/clock.h"
+#include "verbs_provider/runtime/last_thread.h"
 
 namespace uroce::verbs_provider {
 namespace {
@@ -17,6 +18,10 @@ using pmd::Attention;
 
 // While the program polls, the thread looks this often whether it still does.
 constexpr roce::Duration kTick = 1ms;
+// Each look interrupts the program. So one that has polled for long is looked at less often,
+// unless a peer's ACK timer could run out meanwhile.
+constexpr int kTicksPerLongTick = 4;
+constexpr uint32_t kTicksBeforeLongOnes = 16;
 constexpr roce::Duration kStillPolling = 300us;
 // A program whose last poll was empty and this recent is waiting in a loop of polls.
 constexpr roce::Duration kInPollLoop = 30us;
@@ -25,6 +30,9 @@ constexpr roce::Duration kShortestNap = 10us;
 constexpr roce::Duration kSpin = 20us;
 // Full rings are looked at this often even if nobody rings.
 constexpr roce::Duration kBacklogInterval = 20ms;
+// Nothing is sure to wake the thread when the program closes its descriptors, or has no thread
+// left.
+constexpr roce::Duration kCheckupInterval = 1s;
 
 // Polls that find nothing for this long give way to processes that have work.
 constexpr uint32_t kYieldAfterPolls = 16;
@@ -35,10 +43,13 @@ constexpr roce::Duration kYieldAfter = 4us;
 constexpr roce::Duration kNapAfter = 50us;
 constexpr int kFewCores = 3;
 constexpr roce::Duration kLongestPollNap = 50us;
-// Each look at a ring takes cache lines from its writer. So once this many in a row have found
-// frames, the thread lets some gather between looks.
+// In a dialogue the first nap outlasts a round trip, since waking in vain delays the answer.
+constexpr roce::Duration kLongestNapForAnswer = 500us;
+// Each look at a ring takes cache lines from its writer, also some that it has yet to fill. So the
+// more frames the last looks have found, the longer the thread lets the next ones gather.
+constexpr roce::Duration kGatherPerFrame = 600ns;
+constexpr roce::Duration kLongestGather = 8us;
 constexpr uint32_t kStreamingLooks = 4;
-constexpr roce::Duration kStreamingInterval = 2us;
 
 }  // namespace
 
@@ -72,6 +83,7 @@ Progress::Pause Progress::Poll(const roce::CompletionQueue& cq) {
   held_until_ = {};
   const bool moved = node_.Progress();
   last_poll_ = node_.now();
+  if (!moved) node_.ReleaseAcks();
   HandOver();
   if (!cq.empty()) return Pause::kNone;
   if (moved || empty_polls_ == 0) {
@@ -88,7 +100,9 @@ Progress::Pause Progress::Poll(const roce::CompletionQueue& cq) {
   node_.bell().ArmNap();
   const bool missed = node_.Progress();
   HandOver();
-  return missed ? Pause::kNone : Pause::kNap;
+  if (missed) return Pause::kNone;
+  const bool first_nap = last_poll_ - idle_since_ < kLongestPollNap;
+  return first_nap && node_.InDialogue() ? Pause::kNapForAnswer : Pause::kNap;
 }
 
 bool Progress::NapsAtOnce() const {
@@ -105,7 +119,7 @@ void Progress::GiveWay(Pause pause) const {
   if (pause == Pause::kYield) {
     sched_yield();
   } else {
-    node_.bell().Nap(kLongestPollNap);
+    node_.bell().Nap(pause == Pause::kNap ? kLongestPollNap : kLongestNapForAnswer);
   }
 }
 
@@ -116,6 +130,7 @@ void Progress::OnCqArmed() {
   if (node_.dead()) return;
   node_.bell().Arm(Attention::kAnything);
   if (node_.Progress()) node_.bell().Ring();
+  node_.ReleaseAcks();
   HandOver();
 }
 
@@ -124,17 +139,19 @@ void Progress::Run() {
   pmd::PreferPromptWakeUps();
   pollfd sources[] = {{node_.bell().fd(), POLLIN}, {node_.notice_fd(), POLLIN}};
   auto& [bell, notices] = sources;
+  roce::Time checkup_at = pmd::Now() + kCheckupInterval;
+  bool checks_up = false;
   while (!stopping_) {
     const bool rung = bell.revents != 0 && node_.bell().Clear();
     std::unique_lock lock(node_.mutex(), std::try_to_lock);
-    if (notices.revents != 0) {
+    if (checks_up || notices.revents != 0 || (bell.revents != 0 && !rung)) {
       if (!lock.owns_lock()) lock.lock();
       node_.ReadNotices();
     }
     roce::Time until;
     if (!lock.owns_lock()) {
       // The program is inside a verb, and probably at the same work.
-      until = pmd::Now() + BackOff();
+      until = pmd::Now() + (ticks_ > 0 && !rung ? NextTick() : BackOff());
     } else if (node_.dead()) {
       return;
     } else {
@@ -142,14 +159,28 @@ void Progress::Run() {
       lock.unlock();
     }
     if (stopping_) return;
-    const timespec timeout = pmd::ToTimespec(until - pmd::Now());
-    ppoll(sources, std::size(sources), until == roce::kNever ? nullptr : &timeout, nullptr);
+    const roce::Time now = pmd::Now();
+    checks_up = now >= checkup_at;
+    if (checks_up) {
+      // The process exits with its last thread.
+      if (IsLastThread()) return;
+      until = now;
+      checkup_at = now + kCheckupInterval;
+    }
+    const timespec timeout = pmd::ToTimespec(std::min(until, checkup_at) - now);
+    ppoll(sources, std::size(sources), &timeout, nullptr);
   }
 }
 
 roce::Duration Progress::BackOff() {
   needless_wakes_ = std::min(needless_wakes_ + 1, 8U);
   return std::min(kShortestNap * (1 << (needless_wakes_ - 1)), kTick);
+}
+
+roce::Duration Progress::NextTick() {
+  ticks_ = std::min(ticks_ + 1, kTicksBeforeLongOnes);
+  const bool timers_are_held = !node_.settings().HasWire() && !node_.terms().real_timeouts;
+  return timers_are_held && ticks_ == kTicksBeforeLongOnes ? kTick * kTicksPerLongTick : kTick;
 }
 
 // Returns when to wake next, unless the doorbell rings.
@@ -170,7 +201,10 @@ roce::Time Progress::TakeTurn(std::unique_lock<std::mutex>& lock, bool rung) {
   if (!relies_on_program) node_.RequestWakes();
   node_.bell().Arm(relies_on_program ? Attention::kOneSided : Attention::kAnything);
   const bool missed = node_.Progress();
-  if (relies_on_program) return node_.now() + (missed ? BackOff() : kTick);
+  if (relies_on_program)
+    return node_.now() + (missed && (rung || ticks_ == 0) ? BackOff() : NextTick());
+  ticks_ = 0;
+  node_.ReleaseAcks();
   if (missed) return node_.now();
   expects_backlog_ = node_.HasBacklog();
   wakes_at_ = std::min(node_.adapter().NextDeadline(),
@@ -185,6 +219,7 @@ void Progress::Serve(std::unique_lock<std::mutex>& lock) {
   bool spinning = false;
   uint32_t fruitful_looks = 0;
   while (!stopping_ && node_.now() < leave_at) {
+    const uint64_t taken_before = node_.records_taken();
     const bool moved = node_.Progress();
     // A program that polls may be waiting for this very core.
     if (ProgramPolledWithin(kStillPolling)) return;
@@ -201,7 +236,8 @@ void Progress::Serve(std::unique_lock<std::mutex>& lock) {
       return;
     }
     fruitful_looks = moved ? fruitful_looks + 1 : 0;
-    const roce::Time next_look = node_.now() + kStreamingInterval;
+    const auto frames = static_cast<int64_t>(node_.records_taken() - taken_before);
+    const roce::Time next_look = node_.now() + std::min(frames * kGatherPerFrame, kLongestGather);
     lock.unlock();
     while (fruitful_looks >= kStreamingLooks && pmd::Now() < next_look) continue;
     lock.lock();

@@ -23,7 +23,7 @@ class Progress {
   // The program's side. All of these need the node's mutex.
 
   // For a poll that found its CQ empty. Returns what to pass to GiveWay() once the mutex is free.
-  enum class Pause : uint8_t { kNone, kYield, kNap };
+  enum class Pause : uint8_t { kNone, kYield, kNap, kNapForAnswer };
   Pause Poll(const roce::CompletionQueue& cq);
   void GiveWay(Pause pause) const;
   void OnCompletionsTaken() { empty_polls_ = 0; }
@@ -36,7 +36,8 @@ class Progress {
   // Ends a verb that may have left the thread something to do.
   void HandOver() {
     if (wakes_at_ > roce::Time() &&
-        (node_.adapter().NextDeadline() < wakes_at_ || (node_.HasBacklog() && !expects_backlog_))) {
+        (node_.HoldsAcks() || node_.adapter().NextDeadline() < wakes_at_ ||
+         (node_.HasBacklog() && !expects_backlog_))) {
       wakes_at_ = {};
       node_.bell().Kick();
     }
@@ -49,6 +50,7 @@ class Progress {
   void Serve(std::unique_lock<std::mutex>& lock);
   bool ProgramPolledWithin(roce::Duration time) const { return node_.now() - last_poll_ < time; }
   roce::Duration BackOff();
+  roce::Duration NextTick();
   bool WaitsForEngine() const;
 
   Node& node_;
@@ -68,6 +70,7 @@ class Progress {
   bool expects_backlog_ = false;
 
   // The thread's own.
+  uint32_t ticks_ = 0;  // For which the program has been polling.
   uint32_t needless_wakes_ = 0;
   uint32_t fruitless_spins_ = 0;
   uint32_t spins_to_skip_ = 0;

@@ -44,10 +44,12 @@ void RingSendDoorbell(const Context& context) {
   constexpr roce::Duration kLateBy = std::chrono::microseconds(100);
   strict::Sanitizer* sanitizer = strict::Sanitizer::Of(context);
   if (sanitizer != nullptr && sanitizer->ReadsLate()) [[unlikely]] {
+    context.node().ReadClock();
     context.progress().HoldThread(kLateBy);
   } else {
     context.node().Transmit();
   }
+  context.node().ReleaseAcks(true);
   context.progress().HandOver();
 }
 
@@ -140,9 +142,11 @@ int PostChain(WorkRequest* wr, WorkRequest** bad, Post post) {
 int PostSend(ibv_qp* verbs, ibv_send_wr* first, ibv_send_wr** bad) {
   Qp& qp = Unwrap<Qp>(verbs);
   const auto lock = qp.owner().Lock();
-  qp.owner().node().ReadClock();
+  qp.owner().node().ReadClockFor(qp.transport());
   const int error = PostChain(first, bad, [&](const ibv_send_wr& wr) {
-    roce::SendRequest request;
+    // Copied, because GCC clears a new one with a slow string instruction.
+    static const roce::SendRequest kBlank;
+    roce::SendRequest request = kBlank;
     if (qp.transport() == nullptr) return RefuseXrcTarget();
     if (!FromVerbs(wr, verbs->qp_type, request)) return RefuseMalformed(wr);
     // The list of a local operation is ignored, and may be uninitialised.

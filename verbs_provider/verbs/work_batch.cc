@@ -219,7 +219,7 @@ int WorkBatch::Complete(Qp& qp) {
   auto lock = qp.owner().Lock();
   const int error = Validate(qp);
   if (error == 0) {
-    qp.owner().node().ReadClock();
+    qp.owner().node().ReadClockFor(qp.transport());
     for (const Item& item : items_) {
       qp.transport()->PostSend(item.request, {sges_.data() + item.first_sge, item.sge_count});
     }
