@@ -227,8 +227,12 @@ int ResizeCq(ibv_cq* verbs, int capacity) {
   Cq* cq = context.Find<Cq>(verbs);
   if (cq == nullptr) return RefuseUnknown("CQ", EINVAL);
   if (const int error = CheckCapacity(context, capacity); error != 0) return error;
-  if (!cq->queue().Resize(capacity)) {
-    return Refuse(EINVAL, "it holds more than ", capacity, " completions: poll them first");
+  try {
+    if (!cq->queue().Resize(capacity)) {
+      return Refuse(EINVAL, "it holds more than ", capacity, " completions: poll them first");
+    }
+  } catch (const std::bad_alloc&) {
+    return RefuseForMemory();
   }
   verbs->cqe = capacity;
   return 0;
