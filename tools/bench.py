@@ -94,7 +94,9 @@ def across(link: Link, *options: str) -> Perftest:
 
 def bandwidth(group: Group) -> None:
     lab = group.lab
-    ring = group.add("the bare ring", "GB/s", lambda: programs.bare_ring(lab))
+    ring, _ = group.add_two(Series("the bare ring", "GB/s"),
+                            Series("a cache line between the cores", "ns"),
+                            lambda: programs.bare_ring(lab))
     ucx = group.add("UCX tag_bw", "GB/s", Ucx(lab.local).bandwidth)
     tcp = group.add("TCP", "GB/s", Tcp(lab.local, lab.local, LOOPBACK).bandwidth)
     direct, via_engine = on_one_host(lab), on_one_host(lab, "--via-engine")

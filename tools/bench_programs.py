@@ -119,8 +119,10 @@ def _bandwidth_in(row: list[float]) -> float:
     return average_gigabits / 8
 
 
-def bare_ring(lab: Lab) -> float:
-    return number(r"([\d.]+) GB/s", lab.local.run(lab.built("tests/benchmarks/uroce_bare_ring")))
+def bare_ring(lab: Lab) -> tuple[float, float]:
+    """The bandwidth, and the nanoseconds that a cache line takes between the cores."""
+    result = lab.local.run(lab.built("tests/benchmarks/uroce_bare_ring"))
+    return number(r"([\d.]+) GB/s", result), number(r"(\d+) ns", result)
 
 
 def crowd(lab: Lab, idle_qps: int, idle_regions: int) -> tuple[float, float]:

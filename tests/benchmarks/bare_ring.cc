@@ -1,10 +1,12 @@
 // The limit of uroce's design: two processes and a shared ring, with one copy at each end and no
-// protocol. It moves 64 KiB messages in 4 KiB pieces, and prints the bandwidth.
+// protocol. It moves 64 KiB messages in 4 KiB pieces, and prints the bandwidth. It also prints how
+// long a cache line takes from one core to the other, on which all figures of one host depend.
 
 #include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <thread>
 
 #include "tests/verbs/support/child.h"
 #include "tests/verbs/support/pages.h"
@@ -17,6 +19,7 @@ constexpr size_t kPieceBytes = 4 << 10;
 constexpr size_t kStepBytes = 32 << 10;  // How often each end shows its position.
 constexpr size_t kRingBytes = 512 << 10;
 constexpr uint64_t kTotalBytes = uint64_t{4} << 30;
+constexpr uint64_t kTrips = 20000;
 constexpr uint64_t kSeed = 1;
 
 struct Ring {
@@ -38,6 +41,32 @@ void Follow(std::atomic<uint64_t>& own, const std::atomic<uint64_t>& other, size
   }
 }
 
+double NanosecondsBetweenCores() {
+  const Pages shared(sizeof(Ring), Pages::kSharedWithChildren);
+  Ring& ring = *shared.As<Ring>();
+  const auto await = [](const std::atomic<uint64_t>& word, uint64_t trip) {
+    for (int looks = 1; word.load(std::memory_order_acquire) != trip; ++looks) {
+      if (looks % 10'000 == 0) std::this_thread::yield();  // There may be only one core.
+    }
+  };
+  const Child echo([&] {
+    for (uint64_t trip = 1; trip <= 2 * kTrips; ++trip) {
+      await(ring.written, trip);
+      ring.read.store(trip, std::memory_order_release);
+    }
+    return 0;
+  });
+  // The first half gives the two time to reach cores of their own.
+  std::chrono::steady_clock::time_point start;
+  for (uint64_t trip = 1; trip <= 2 * kTrips; ++trip) {
+    if (trip == kTrips + 1) start = std::chrono::steady_clock::now();
+    ring.written.store(trip, std::memory_order_release);
+    await(ring.read, trip);
+  }
+  const std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
+  return time.count() / (2 * kTrips);
+}
+
 int Main() {
   const Pages shared(sizeof(Ring), Pages::kSharedWithChildren);
   Ring& ring = *shared.As<Ring>();
@@ -57,8 +86,9 @@ int Main() {
     std::memcpy(&ring.bytes[in_ring], &message.bytes()[in_message], piece_bytes);
   });
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  std::printf("%.3f GB/s\n", kTotalBytes / time.count() / 1e9);
-  return reader.Wait();
+  const int status = reader.Wait();
+  std::printf("%.3f GB/s, %.0f ns\n", kTotalBytes / time.count() / 1e9, NanosecondsBetweenCores());
+  return status;
 }
 
 }  // namespace

@@ -72,6 +72,30 @@ TEST_F(Process, AChildOpensTheDeviceAnewAndSpinsOnMemory) {
   EXPECT_EQ(child.Wait(), 0);
 }
 
+TEST_F(Process, TheLastWriteOfADialogueCompletesThoughNothingAnswersIt) {
+  constexpr uint64_t kRounds = 200;
+  // Each side writes its word 0 to the other's word 8.
+  const auto await = [](const Peer& peer, uint64_t round) {
+    while (std::atomic_ref(peer.Word(8)) != round) std::this_thread::yield();
+  };
+  const auto answer = [](const Peer& peer, Target other, uint64_t round) {
+    peer.Word(0) = round;
+    return peer.Run(Write(peer.At(0, 8), {other.address + 8, other.rkey}));
+  };
+  Child child(Responder([&](const Peer& b) {
+    for (uint64_t round = 1; round < kRounds; ++round) {
+      await(b, round);
+      EXPECT_EQ(answer(b, a_.Remote(), round), IBV_WC_SUCCESS);
+    }
+    SleepForever();
+  }));
+  Join();
+  for (uint64_t round = 1; round <= kRounds; ++round) {
+    ASSERT_EQ(answer(a_, mailbox_.target, round), IBV_WC_SUCCESS);
+    if (round < kRounds) await(a_, round);
+  }
+}
+
 TEST_F(Process, AChildThatExitsNormallyLeavesItsParentsConnectionsAlone) {
   const auto [a, b] = Connected();
   Child child([]() -> int { std::exit(EXIT_SUCCESS); });
