@@ -262,7 +262,7 @@ void Node::OnForkedChild() {
 
 roce::Link& Node::LinkTo(const roce::Path& path, uint32_t destination_qp) {
   if (!path.local && path.device == pmd::kNoDevice) return dead_end_;
-  return outbound_.LinkTo(path, destination_qp);
+  return outbound_.LinkTo(path, destination_qp, qp_records_);
 }
 
 void Node::Raise(roce::AsyncEvent event, void* owner) {

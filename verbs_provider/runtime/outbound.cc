@@ -7,6 +7,7 @@
 namespace uroce::verbs_provider {
 namespace {
 
+constexpr size_t kFewLocatedQps = 256;
 constexpr size_t kMaxLocatedQps = 1 << 17;
 
 }  // namespace
@@ -20,14 +21,25 @@ Outbound::Outbound(EngineClient& engine, pmd::Board& board, PortState& port, Out
       {pmd::kEngineId, std::make_unique<PeerLink>(port_, pmd::kEngineId, uplink_outlet_)});
 }
 
-PeerLink& Outbound::LinkTo(const roce::Path& path, uint32_t destination_qp) {
+PeerLink& Outbound::LinkTo(const roce::Path& path, uint32_t destination_qp,
+                           const pmd::QpRecordTable& records) {
   if (!path.local) return uplink();
   const uint64_t key = uint64_t{path.device} << 32 | destination_qp;
   if (const auto found = located_.find(key); found != located_.end()) return *found->second;
   const auto owner = engine_.Call(pmd::LocateQp{path.device, destination_qp});
   if (owner.error != 0) return uplink();
-  if (located_.size() == kMaxLocatedQps) located_.clear();
+  if (located_.size() >= forget_at_size_) ForgetClosedQps(records);
   return *(located_[key] = &LinkTo(owner.reply));
+}
+
+// Or a server's memory would grow with each connection that it has ever had.
+void Outbound::ForgetClosedQps(const pmd::QpRecordTable& records) {
+  std::erase_if(located_, [&records](const auto& entry) {
+    const roce::QpRecord* record = records.Find(static_cast<uint32_t>(entry.first));
+    return records.valid() && (record == nullptr || record->fate != roce::QpRecord::Fate::kOpen);
+  });
+  if (located_.size() >= kMaxLocatedQps) located_.clear();
+  forget_at_size_ = std::max(2 * located_.size(), kFewLocatedQps);
 }
 
 PeerLink& Outbound::LinkTo(pmd::ProcessId peer) {

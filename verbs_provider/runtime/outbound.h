@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "pmd/ipc/qp_record_table.h"
 #include "roce/transport/adapter.h"
 #include "verbs_provider/runtime/engine_client.h"
 #include "verbs_provider/runtime/peer_link.h"
@@ -17,7 +18,8 @@ class Outbound {
   Outbound(EngineClient& engine, pmd::Board& board, PortState& port, Outlet uplink);
 
   PeerLink& uplink() const { return *links_.front().link; }
-  PeerLink& LinkTo(const roce::Path& path, uint32_t destination_qp);
+  PeerLink& LinkTo(const roce::Path& path, uint32_t destination_qp,
+                   const pmd::QpRecordTable& records);
   // The uplink, if the peer has gone.
   PeerLink& LinkTo(pmd::ProcessId peer);
   // Gives up the direct ring to a peer for one that the engine reads.
@@ -43,6 +45,7 @@ class Outbound {
 
   // The uplink's, if there is no ring to be had.
   std::shared_ptr<Outlet> OutletOf(pmd::Answer<pmd::OpenLink::Reply>& opened) const;
+  void ForgetClosedQps(const pmd::QpRecordTable& records);
 
   EngineClient& engine_;
   pmd::Board& board_;
@@ -50,6 +53,7 @@ class Outbound {
   std::shared_ptr<Outlet> uplink_outlet_;
   std::vector<Entry> links_;
   std::unordered_map<uint64_t, PeerLink*> located_;  // By device and QP.
+  size_t forget_at_size_ = 0;
 };
 
 }  // namespace uroce::verbs_provider
