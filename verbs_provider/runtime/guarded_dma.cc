@@ -46,6 +46,10 @@ void PassOn(Chain& chain, siginfo_t* info, void* context) {
 void OnFault(int signal, siginfo_t* info, void* context) {
   if (info != nullptr && info->si_code > 0 &&
       dma_thread.load(std::memory_order_relaxed) == pthread_self()) {
+    // A handler that wraps this one, as ThreadSanitizer's does, may have blocked the next fault.
+    if (context != nullptr) {
+      pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
+    }
     siglongjmp(dma_escape, 1);
   }
   PassOn(chains[signal == SIGSEGV ? 0 : 1], info, context);
