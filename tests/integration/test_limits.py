@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, SOURCE, wait_until
+from harness import BUILD, SOURCE, sanitizers, wait_until
 from harness.packets import FILE_HEADER, read_packets
 from harness.wire import PYTHON
 
@@ -321,6 +321,16 @@ def test_an_engine_without_descriptors_refuses_at_once_and_recovers(lab):
     assert "no connection or descriptor left" in engine.run("true", status=125).stderr
     allow(1024)
     engine.run("ibv_devinfo")
+
+
+@ci
+def test_a_queue_that_finds_no_memory_is_refused(lab, engine):
+    if sanitizers.in_build():
+        pytest.skip("a sanitizer's allocator ends the process instead")
+    result = engine.run(PYTHON, lab.source("tests/integration/probes/no_memory.py"))
+    assert re.findall(r"(ibv_\w+) refused: the process has no memory", result.stderr) == [
+        "ibv_create_cq", "ibv_resize_cq", "ibv_create_srq", "ibv_modify_srq", "ibv_create_qp"]
+    assert result.stdout == "ENOMEM\n" * 5 + "1 QP\n"
 
 
 IP_ROW = "Option: Addresses given with `--ip`"
