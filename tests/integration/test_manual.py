@@ -42,7 +42,9 @@ def test_the_readme_leads_to_each_page():
 def test_each_source_path_exists():
     found = [(page.name, path) for page in PAGES for path in SOURCE_PATH.findall(page.read_text())]
     assert len(found) > 50
-    assert not [(page, path) for page, path in found if not any(SOURCE.glob(path))]
+    # NAME stands for a name of the reader's choice.
+    assert not [(page, path) for page, path in found
+                if not any(SOURCE.glob(re.sub(r"/NAME\b.*", "", path)))]
 
 
 def test_each_name_is_in_the_file_that_is_given_for_it():
