@@ -182,6 +182,7 @@ def scale(group: Group) -> None:
     one = group.add("one QP", "GB/s", lambda: direct.bandwidth("ib_write_bw -n 60000"))
     group.at_least(group.add("1,024 active QPs", "GB/s",
                              lambda: direct.bandwidth("ib_write_bw -q 1024 -t 16 -n 64")), 0.7, one)
+    group.add("the bare ring with 1,024 buffers", "GB/s", lambda: programs.bare_ring(lab, 1024)[0])
     group.at_least(group.add("8 pairs together", "GB/s", lambda: direct.bandwidth_of_pairs(8)),
                    0.5, one)
     alone = group.add("one QP alone", "GB/s", lambda: programs.crowd(lab, 0, 0)[0])

@@ -119,9 +119,9 @@ def _bandwidth_in(row: list[float]) -> float:
     return average_gigabits / 8
 
 
-def bare_ring(lab: Lab) -> tuple[float, float]:
+def bare_ring(lab: Lab, buffers: int = 1) -> tuple[float, float]:
     """The bandwidth, and the nanoseconds that a cache line takes between the cores."""
-    result = lab.local.run(lab.built("tests/benchmarks/uroce_bare_ring"))
+    result = lab.local.run(lab.built("tests/benchmarks/uroce_bare_ring"), buffers)
     return number(r"([\d.]+) GB/s", result), number(r"(\d+) ns", result)
 
 

@@ -138,12 +138,17 @@ bool Responder::EndsInQuestion() const {
 // The requester may be a NIC that says nothing, or that retries for ever.
 void Responder::ExplainRepeatedRead(const Packet& request) {
   constexpr uint32_t kSuspiciousRepeats = 4;
+  // Quicker repeats come from gaps in the responses, so some of those arrive.
+  constexpr Duration kShortestTimeout = std::chrono::milliseconds(30);
   const QpAttributes& attributes = core_.attributes;
   const auto payload = static_cast<int32_t>(std::min(request.length, attributes.path_mtu));
   if (attributes.path.local || payload <= kSafePayload) return;
   // Each time the requester goes back, it asks for the later reads again too.
   if (request.psn.Since(std::exchange(repeats_.latest, request.psn)) > 0) return;
   if (request.psn != std::exchange(repeats_.oldest, request.psn)) repeats_.count = 0;
+  const Time now = core_.environment.now;
+  if (repeats_.count > 0 && now - repeats_.since < kShortestTimeout * repeats_.count) return;
+  if (repeats_.count == 0) repeats_.since = now;
   if (++repeats_.count != kSuspiciousRepeats) return;
   core_.Explain(absl::StrCat("QP ", attributes.destination_qp, " at ",
                              attributes.path.envelope.destination.ToString(),

@@ -61,11 +61,12 @@ class Responder {
     bool duplicate = false;
   };
 
-  // How often in a row the requester has gone back to the same read.
+  // How often in a row, and since when, the requester has gone back to the same read.
   struct Repeats {
     Psn oldest;
     Psn latest;
     uint32_t count = 0;
+    Time since{};
   };
 
   void ReceiveReliable(const Packet& request);

@@ -149,8 +149,18 @@ TEST_F(Responses, ALargeReadThatIsAskedForAgainAndAgainIsExplainedOnce) {
       EXPECT_EQ(Explained("repeating its read with PSN 0, whose responses hold 4096 B"),
                 mtu == 4096 && attempt == 4);
       log_.clear();
+      Wait(std::chrono::milliseconds(67));
     }
   }
+}
+
+TEST_F(Responses, AReadThatIsRepeatedInQuickSuccessionIsNotExplained) {
+  Connect({.mtu = 4096});
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    Inject({kReadRequest, {.psn = 0, .length = 4096}});
+    SkipPackets();
+  }
+  EXPECT_FALSE(Explained("repeating its read"));
 }
 
 TEST_F(Responses, WithoutAReceiveASendGetsAnRnrNakAndWhatFollowsNothing) {
