@@ -1,6 +1,8 @@
 // The commands that librdmacm writes, into the engine's rdma_cm service. The messages that they
 // cause come back to the same service, by way of the input.
 
+#include <infiniband/sa.h>
+
 #include <deque>
 
 #include "pmd/cm/abi.h"
@@ -199,6 +201,7 @@ Seeds CmCommandSeeds() {
                       command(RDMA_USER_CM_CMD_CONNECT, 1, 0) + pass + event +
                       command(RDMA_USER_CM_CMD_INIT_QP_ATTR, 2, 2) +
                       command(RDMA_USER_CM_CMD_ACCEPT, 2, 2) + pass + event +
+                      command(RDMA_USER_CM_CMD_INIT_QP_ATTR, 1, 3) +
                       command(RDMA_USER_CM_CMD_ACCEPT, 1, 1) + pass + event +
                       command(RDMA_USER_CM_CMD_QUERY_ROUTE, 1, 0) +
                       command(RDMA_USER_CM_CMD_DISCONNECT, 1, 0) + pass + event);
@@ -208,6 +211,11 @@ Seeds CmCommandSeeds() {
                   command(RDMA_USER_CM_CMD_BIND_IP, 0, 0) +
                   command(RDMA_USER_CM_CMD_JOIN_IP_MCAST, 0, 3) + event +
                   command(RDMA_USER_CM_CMD_LEAVE_MCAST, 0, 0));
+  const ibv_path_data path{.flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL,
+                           .path = {.mtu = IBV_MTU_256}};
+  seeds.push_back(seeds.back() + command(RDMA_USER_CM_CMD_RESOLVE_IP, 0, 0) +
+                  Choices({RDMA_USER_CM_CMD_SET_OPTION, 0, 2}) + Spelt(path) +
+                  Choices({RDMA_OPTION_IB, RDMA_OPTION_IB_PATH}));
   return seeds;
 }
 

@@ -328,22 +328,38 @@ bool FuzzControl(Input input) {
 
 Seeds ControlSeeds() {
   constexpr int kSendOnly = 0x04;
-  constexpr int kXrcSendOnly = 0xA4;
+  constexpr int kAck = 0x11;
+  constexpr int kXrc = 0xA0;
   const std::string start = Choices({0, 2 * kAttach, 0, 2 * kAttach + 1, 0});
   const std::string qps = start + Choices({2 * kAllocateQp, 0, 2 * kAllocateQp + 1, 0});
   const std::string frame = Choices({2 * kSendFrame, 1, 0, kSendOnly, 0, 0, 0, 0, 0});
   const std::string target = start + Choices({2 * kOpenTarget, 0, 0, 0, 0, 0}) +
                              Choices({2 * kModifyTarget, 0, 1, 0, 2 * kModifyTarget, 0, 2, 0});
-  const std::string request = Choices({2 * kWireFrame, 0, kXrcSendOnly, 0, 0, 0, 0});
+  const std::string request = Choices({2 * kWireFrame, 0, kXrc | kSendOnly, 0, 0, 0, 0});
   const std::string give_back =
       Choices({2 * kWriteRecord, static_cast<int>(RecordKind::kXrcReturn), 0, 0, 0});
   Seeds seeds = {qps + frame, qps + Choices({2 * kOpenLink, 0, 0}) + frame,
                  qps + frame + Choices({2 * kScribble, 0, 1, 0, 0, 0, 128}),
                  target + request + give_back + request};
-  for (const std::string fault : {"duplicate,ecn,rnr", "rate=1G,mark=0", "qp-error,packet=2"}) {
-    seeds.push_back(qps + frame + Choices({2 * kChangeFaults, 1, static_cast<int>(fault.size())}) +
-                    fault + Choices({0}) + frame + frame);
+  const auto set = [](const std::string& fault) {
+    return Choices({2 * kChangeFaults, 1, static_cast<int>(fault.size())}) + fault + Choices({0});
+  };
+  for (const char* fault : {"duplicate,ecn,rnr", "rate=1G,mark=0", "corrupt", "qp-error", "fatal",
+                            "qp-error,op=send", "link-down"}) {
+    seeds.push_back(qps + frame + set(fault) + frame + frame);
   }
+  // A direct link moves to the engine.
+  seeds.push_back(qps + Choices({2 * kOpenLink, 0, 0}) + set("ecn") +
+                  Choices({2 * kOpenLink, 1, 0, 2 * kVerbsRequest + 1, 9, 0, 0}) + frame);
+  // A QP acknowledges and closes, and the engine answers for it.
+  seeds.push_back(qps + Choices({2 * kSendFrame + 1, 0, 0, kAck, 1, 0, 0, 0, 0}) +
+                  Choices({2 * kVerbsRequest + 1, 0, 0, 0}) + frame);
+  // The borrower of a target answers, and then reports an error.
+  seeds.push_back(target + request + Choices({2 * kSendFrame, 0, 1, kXrc | kAck, 0, 0, 0, 0, 0}) +
+                  Choices({2 * kWriteRecord, static_cast<int>(RecordKind::kXrcEvent), 1, 0, 0, 0}));
+  // A request names no SRQ, so the engine refuses it.
+  seeds.push_back(target + request + Choices({2 * kWireFrame, 0, kXrc | kSendOnly, 0, 0, 4, 0}) +
+                  give_back);
   pmd::Settings settings{
       .dpdk = "net_null", .ips = {"192.0.2.1/24"}, .mtu = 1500, .faults = {"loss=1%"}};
   settings.nic.max_mtu = 1024;

@@ -1,5 +1,5 @@
 // Two live QPs with work outstanding, and the input on the wire between them: it passes, damages,
-// repeats, drops and forges their frames. No access may leave what each side has granted.
+// marks, repeats, drops and forges their frames. No access may leave what each side has granted.
 
 #include "tests/fuzz/frames.h"
 
@@ -8,6 +8,7 @@
 
 #include "roce/transport/adapter.h"
 #include "roce/wire/icrc.h"
+#include "sim/fault_injector.h"
 #include "tests/fuzz/fuzzers.h"
 #include "tests/fuzz/watched_memory.h"
 
@@ -142,6 +143,7 @@ enum WireStep {
   kForge,
   kWait,
   kModify,
+  kMark,
   kWireSteps
 };
 
@@ -213,6 +215,7 @@ class Wire {
         return;
       default:
         if (own.sent.empty()) return;
+        if (step == kMark) sim::MarkCongestion(own.sent.front());
         if (step != kDrop) Carry(own.sent.front(), other);
         if (step != kRepeat) own.sent.pop_front();
     }
@@ -297,6 +300,9 @@ Seeds FrameSeeds() {
   seeds.push_back(Choices({0, 0, 0, 0}) + send(1, 3) + Choices({2 * kDrop, 2 * kWait, 0}) +
                   exchange + exchange);
   seeds.push_back(Choices({0, 0, 0, 0, 2 * kForge, static_cast<int>(roce::Operation::kWriteOnly)}));
+  // A CNP slows the second write.
+  seeds.push_back(Choices({0, 0, 0, 0}) + send(1, 1) + Choices({2 * kMark, 0}) + exchange +
+                  send(1, 4) + Choices({2 * kWait, 3}) + exchange);
   for (const std::string& seed : HostFrameSeeds()) seeds.push_back(Choices({kHostFrames}) + seed);
   return seeds;
 }

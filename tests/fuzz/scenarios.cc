@@ -110,6 +110,12 @@ address = "0xffff888000000000"
 length = 4096
 access = ["read", "write"]
 )"};
+  seeds.push_back(Choices({kRunToo}) + R"(topology = { kind = "fat-tree", k = 2 }
+switch = { alpha = "1/2", balancing = "flowlet" }
+link = [{ from = "h0", to = "edge0", rate = "10G", fault = "corrupt=10%", one_way = true }]
+route = [{ at = "edge0", to = "h1", via = "agg0" }]
+workload = [{ kind = "ring-allreduce", size = "4KiB" }]
+)");
   for (const std::string& text : ReadSourceFiles("sim/scenarios/*.toml")) {
     const MemoryFile file(text);
     if (IsLarge(*simulate::ReadDocument(file.path()))) continue;
