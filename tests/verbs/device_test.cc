@@ -143,23 +143,28 @@ TEST_F(Lifetime, AnUnknownHandleCannotBeDestroyed) {
   EXPECT_EQ(DestroyUnknown(MakeAh(gid)), ENOENT);
 }
 
+// Older kernels answer EINVAL, and newer ones ENOENT.
+testing::AssertionResult RefusesUnknown(auto* object, const std::function<int()>& verb) {
+  const int error = WithUnknownHandle(object, verb);
+  return testing::AssertionResult(error == EINVAL || error == ENOENT) << "errno " << error;
+}
+
 TEST_F(Lifetime, AnUnknownHandleCannotBeUsed) {
   const Peer peer = MakePeer();
   ibv_srq* srq = MakeSrq();
   ibv_srq_init_attr srq_attr{.attr = {1, 1}};
   ibv_ah_attr route = To(peer).AddressVector();
   const auto create_qp = [&] { return ErrnoOf(CreateQp({.cq = peer.cq, .srq = srq})); };
-  EXPECT_EQ(WithUnknownHandle(pd, create_qp), EINVAL);
-  EXPECT_EQ(WithUnknownHandle(peer.cq, create_qp), EINVAL);
-  EXPECT_EQ(WithUnknownHandle(srq, create_qp), EINVAL);
-  EXPECT_EQ(WithUnknownHandle(pd, [&] { return ErrnoOf(ibv_reg_mr(pd, &route, 1, 0)); }), EINVAL);
-  EXPECT_EQ(WithUnknownHandle(pd, [&] { return ErrnoOf(ibv_alloc_mw(pd, IBV_MW_TYPE_1)); }),
-            EINVAL);
-  EXPECT_EQ(WithUnknownHandle(pd, [&] { return ErrnoOf(ibv_create_srq(pd, &srq_attr)); }), EINVAL);
-  EXPECT_EQ(WithUnknownHandle(pd, [&] { return ErrnoOf(ibv_create_ah(pd, &route)); }), EINVAL);
-  EXPECT_EQ(WithUnknownHandle(peer.qp, [&] { return peer.MoveTo(IBV_QPS_RESET); }), EINVAL);
-  EXPECT_EQ(WithUnknownHandle(peer.cq, [&] { return ibv_resize_cq(peer.cq, 9); }), EINVAL);
-  EXPECT_EQ(WithUnknownHandle(srq, [&] { return ibv_query_srq(srq, &srq_attr.attr); }), EINVAL);
+  EXPECT_TRUE(RefusesUnknown(pd, create_qp));
+  EXPECT_TRUE(RefusesUnknown(peer.cq, create_qp));
+  EXPECT_TRUE(RefusesUnknown(srq, create_qp));
+  EXPECT_TRUE(RefusesUnknown(pd, [&] { return ErrnoOf(ibv_reg_mr(pd, &route, 1, 0)); }));
+  EXPECT_TRUE(RefusesUnknown(pd, [&] { return ErrnoOf(ibv_alloc_mw(pd, IBV_MW_TYPE_1)); }));
+  EXPECT_TRUE(RefusesUnknown(pd, [&] { return ErrnoOf(ibv_create_srq(pd, &srq_attr)); }));
+  EXPECT_TRUE(RefusesUnknown(pd, [&] { return ErrnoOf(ibv_create_ah(pd, &route)); }));
+  EXPECT_TRUE(RefusesUnknown(peer.qp, [&] { return peer.MoveTo(IBV_QPS_RESET); }));
+  EXPECT_TRUE(RefusesUnknown(peer.cq, [&] { return ibv_resize_cq(peer.cq, 9); }));
+  EXPECT_TRUE(RefusesUnknown(srq, [&] { return ibv_query_srq(srq, &srq_attr.attr); }));
 }
 
 TEST_F(Lifetime, ClosingAContextEndsWhatItStillHolds) {

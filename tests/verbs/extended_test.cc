@@ -92,6 +92,7 @@ TEST_F(WorkRequests, BindsAndInvalidatesWindows) {
   const uint32_t second = ibv_inc_rkey(first);
   ibv_wr_start(qp_);
   ibv_wr_bind_mw(qp_, window, first, &range);
+  window->rkey = first;  // The key of a type 2 window is the program's to keep up to date.
   ibv_wr_local_inv(qp_, first);
   ibv_wr_bind_mw(qp_, window, second, &range);
   Must(ibv_wr_complete(qp_));

@@ -95,7 +95,8 @@ TEST_F(QueuePair, RefusesValuesOutOfRange) {
   EXPECT_EQ(Try(IBV_QPS_RTR, [](auto& attr) { attr.path_mtu = static_cast<ibv_mtu>(0); }), EINVAL);
   EXPECT_EQ(Try(IBV_QPS_RTR, [](auto& attr) { attr.path_mtu = static_cast<ibv_mtu>(6); }), EINVAL);
   EXPECT_EQ(Try(IBV_QPS_RTR, [](auto& attr) { attr.ah_attr.port_num = 0; }), EINVAL);
-  EXPECT_EQ(Try(IBV_QPS_RTR, [](auto& attr) { attr.ah_attr.grh.sgid_index = 255; }), EINVAL);
+  EXPECT_EQ(Try(IBV_QPS_RTR, [](auto& attr) { attr.ah_attr.grh.sgid_index = 255; }),
+            port.gid_tbl_len > 255 ? ENODATA : EINVAL);
   EXPECT_EQ(Try(IBV_QPS_RTS, [](auto& attr) { attr.timeout = 32; }), EINVAL);
 }
 

@@ -31,7 +31,7 @@ class Case:
 
 
 def all_cases() -> list[Case]:
-    return [*_matrix(), *_variants(), *_mishaps(), *_lossy(), *_unequal_mtus()]
+    return [*_matrix(), *_variants(), *_mishaps(), *_samples(), *_lossy(), *_unequal_mtus()]
 
 
 def _matrix() -> Iterator[Case]:
@@ -60,6 +60,14 @@ def _mishaps() -> Iterator[Case]:
         for case in _spread("mishap", programs.mishaps(uroce_serves=role == "server"), role):
             event = events.get(case.name.split(".")[1])
             yield replace(case, shows=(event,) if event else ())
+
+
+def _samples() -> Iterator[Case]:
+    for role, family in zip(ROLES, ("ipv4", "ipv6")):
+        for case in _spread("sample", programs.SAMPLES, role):
+            yield replace(case, family=family)
+    yield Case("sample.rc-loss.client", programs.LOSSY_SAMPLE, "client", "iface",
+               link=Link(loss_percent=LOSS_PERCENT))
 
 
 def _lossy() -> Iterator[Case]:

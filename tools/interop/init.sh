@@ -11,6 +11,7 @@ share() {
 }
 
 /busybox mkdir -p /dev /proc /sys /tmp /run /var /root
+/busybox chmod 755 / # DPDK loads no driver from below a folder that anyone may write.
 /busybox mount -t devtmpfs dev /dev
 /busybox mount -t proc proc /proc
 /busybox mount -t sysfs sys /sys

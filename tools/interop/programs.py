@@ -114,6 +114,16 @@ VARIANTS = {
        for operation in ("send", "write", "read", "atomic")},
 }
 
+# Small enough for pcaps/. The checker's last --mtu counts.
+SAMPLES = {
+    "rc": checker("--mtu 256 --count 24 --size 800"),
+    "rc-windows": checker("--mtu 256 --count 6 --size 300 --windows --no-invalidate-flag"),
+    "uc": checker("--mtu 256 --count 8 --size 800 --transport uc"),
+    "ud": checker("--mtu 256 --count 4 --size 256 --transport ud"),
+    "rping": rping(1, size=100),
+}
+LOSSY_SAMPLE = checker("--mtu 256 --count 80 --size 800 --no-fences")
+
 
 def mishap(name: str, server_lines: list[str], client_lines: list[str]) -> Pair:
     def side(role: str, lines: list[str]) -> Side:

@@ -11,7 +11,8 @@ from .guest import Guest
 from .network import Network
 from .report import Report
 
-ROUNDS = 3
+ROUNDS = 5
+MOST_ATTEMPTS = 6
 
 
 @dataclass(frozen=True)
@@ -21,47 +22,59 @@ class Measure:
     size: int
     column: int
     unit: str
-    target: str  # For uroce's figure over Soft-RoCE's.
-
-    def meets(self, ratio: float) -> bool:
-        bound = float(self.target.split()[-1])
-        return ratio >= bound if self.target.startswith("at least") else ratio <= bound
+    # For uroce's figure over Soft-RoCE's.
+    least_ratio: float = 0
+    most_ratio: float = float("inf")
 
 
-MEASURES = [Measure("write-bw", "ib_write_bw -N -n 1000", 65536, 3, "MiB/s", "at least 3"),
-            Measure("send-lat", "ib_send_lat -e -n 1000", 2, 4, "µs", "at most 1")]
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    device: str
+    prefix: tuple[str, ...] = ()
+    meek: bool = False
+
+
+MEASURES = [Measure("write-bw", "ib_write_bw -N -n 500", 65536, 3, "MiB/s", least_ratio=3),
+            Measure("send-lat", "ib_send_lat -e -n 500", 2, 4, "µs", most_ratio=1)]
+UROCE = Contender("uroce", "uroce0", ("uroce", "run", "--"))
+SOFT_ROCE = Contender("Soft-RoCE", rxe.DEVICE)
+# Shows how much of the difference is due to perftest's polling on the only CPU.
+FAVOURED = Contender("Soft-RoCE under SCHED_IDLE", rxe.DEVICE, meek=True)
 
 
 def run_speed(lab: Lab, _: Network, guest: Guest, report: Report) -> None:
     guest.set_mtu(4200)
     guest.run("uroce", "up")
-    devices: dict[str, list[str]] = {"uroce0": ["uroce", "run", "--"], rxe.DEVICE: []}
     for measure in MEASURES:
-        figures: dict[str, list[float]] = {device: [] for device in devices}
-        log = ""
+        figures: dict[Contender, list[float]] = {UROCE: [], SOFT_ROCE: [], FAVOURED: []}
         for _round in range(ROUNDS):
-            for device, prefix in devices.items():
-                output = _run_pair(guest, [*prefix, *measure.command.split(), "-s",
-                                           str(measure.size), "-F", "-x", "1", "-d", device])
-                log += output
-                row = re.search(rf"^ {measure.size} .*", output, re.MULTILINE)
-                assert row, output
-                figures[device].append(float(row[0].split()[measure.column]))
-        ours, theirs = (statistics.median(values) for values in figures.values())
-        text = "; ".join(f"{device} {statistics.median(values):.0f} {measure.unit} "
-                         f"({min(values):.0f} to {max(values):.0f})"
-                         for device, values in figures.items())
-        text += f"; ratio {ours / theirs:.2f}, target {measure.target}"
-        report.record(f"speed.{measure.name}", None if measure.meets(ours / theirs) else text, log,
-                      text)
+            for contender, values in figures.items():
+                values.append(_measure(guest, measure, contender))
+        ratio = statistics.median(figures[UROCE]) / statistics.median(figures[SOFT_ROCE])
+        text = f"ratio {ratio:.2f}: " + "; ".join(
+            f"{contender.name} {statistics.median(values):.0f} {measure.unit} "
+            f"({min(values):.0f} to {max(values):.0f})" for contender, values in figures.items())
+        met = measure.least_ratio <= ratio <= measure.most_ratio
+        report.record(f"speed.{measure.name}", None if met else text, f"{text}\n", text)
 
 
-def _run_pair(guest: Guest, command: list[str]) -> str:
-    """Returns the client's output. Both run as ordinary processes."""
-    port = free_port()
-    server = guest.start(*command, "-p", port, awaited=("tcp", port), meek=False)
-    wait_until(lambda: server.listening or not server.running(), "the server")
-    assert server.running(), server.so_far()
-    client = guest.start(*command, "-p", port, "127.0.0.1", meek=False).wait()
-    server.wait()
-    return client.output
+def _measure(guest: Guest, measure: Measure, contender: Contender) -> float:
+    """ib_send_lat -e fails if its first reply overtakes the completion of its first send, since it
+    takes any event for that completion's. So a failure is tried again."""
+    for _attempt in range(MOST_ATTEMPTS):
+        port = free_port()
+        command = [*contender.prefix, *measure.command.split(), "-s", str(measure.size), "-F",
+                   "-x", "1", "-d", contender.device, "-p", str(port)]
+        server = guest.start(*command, awaited=("tcp", port), meek=contender.meek)
+        wait_until(lambda: server.listening or not server.running(), "the server")
+        client = guest.start(*command, "127.0.0.1", meek=contender.meek)
+        wait_until(lambda: not (server.running() and client.running()), "perftest's end")
+        result = client.wait(None, timeout=2)
+        row = re.search(rf"^ {measure.size} .*", result.output, re.MULTILINE)
+        outputs = f"{server.wait(None, timeout=2 if row else 0)}\n{result}"
+        if row and result.status == 0:
+            return float(row[0].split()[measure.column])
+        if "Completion with error" not in outputs and "Correlation coefficient" not in outputs:
+            break
+    raise AssertionError(outputs)
