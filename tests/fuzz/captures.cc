@@ -8,7 +8,7 @@
 #include "tools/capture/reader.h"
 #include "tools/check/checker.h"
 #include "tools/check/formats.h"
-#include "tools/html/page.h"
+#include "tools/check/page/page.h"
 #include "tools/replay/print.h"
 #include "tools/replay/roles.h"
 

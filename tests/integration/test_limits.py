@@ -282,6 +282,7 @@ EXHAUSTED = {"Engine: Processes with a device open": "processes",
              "Engine: Connections: one for each command, and two at most for each process":
                  "connections",
              "Engine: XRC domains": "xrc_domains",
+             "Engine: XRC SRQs": "xrc_srqs",
              "rdma_cm: Event channels in an engine": "channels",
              "rdma_cm: Multicast memberships in an engine": "memberships"}
 
@@ -414,6 +415,8 @@ def test_a_case_takes_so_many_packets():
 # Rows that another test reaches: that test, and where the number stands in the source.
 PRIVATE_DATA = "rdma_cm/connection_test.cc RefusesOversizedPrivateData"
 ELSEWHERE = {
+    "Process: Unread events of a context or a completion channel":
+        ("runtime/event_queue_test.cc KeepsTheOldestEventsUpToItsLimit", None, "kLimit = {most};"),
     "Engine: Frames held by faults":
         ("pmd/delay_line_test.cc HoldsFramesUntilDueAndRefusesMoreThanItsLimit",
          "pmd/engine/delay_line.h", "kMaxBytes = size_t{{{mib}}} << 20;"),

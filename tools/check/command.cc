@@ -6,7 +6,7 @@
 #include "tools/capture/reader.h"
 #include "tools/check/checker.h"
 #include "tools/check/formats.h"
-#include "tools/html/page.h"
+#include "tools/check/page/page.h"
 #include "tools/report/output.h"
 #include "tools/report/terminal.h"
 #include "tools/report/text.h"

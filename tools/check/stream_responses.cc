@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "roce/limits.h"
 #include "roce/transport/qp_attributes.h"
 #include "tools/check/frame_rules.h"
 #include "tools/check/stream.h"
@@ -11,13 +12,13 @@ namespace {
 
 using absl::StrCat;
 using roce::AckKind;
+using roce::kAtomicBytes;
 using roce::kFirst;
 using roce::kLast;
 using roce::Message;
 using roce::OpcodeName;
 
 constexpr size_t kMaxSkippedResponses = 64;
-constexpr uint64_t kAtomicBytes = 8;
 // Fewer packets than this that were not sent again may just be missing from the capture.
 constexpr int64_t kPacketsThatProveSelectiveRepeat = 3;
 

@@ -15,6 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "pmd/ipc/rendezvous.h"
 #include "pmd/ipc/runtime_folder.h"
+#include "pmd/ipc/variables.h"
 
 namespace uroce::tools {
 namespace {
@@ -89,7 +90,7 @@ absl::StatusOr<Variables> ProgramEnvironment(const std::string& name, const std:
   const absl::StatusOr<std::string> libraries = ListableLibraryFolder(root);
   if (!libraries.ok()) return libraries.status();
   return Variables{{pmd::kEngineNameVariable, name},
-                   {"UROCE_ROOT", root},
+                   {pmd::kRootVariable, root},
                    {"SYSFS_PATH", root + "/sys"},
                    {"RDMAV_DRIVERS", *libraries + "/liburoce"},
                    {"LD_PRELOAD", PreloadWith(absl::StrCat(*libraries, "/", kShimFile))},
@@ -101,8 +102,8 @@ void Export(const Variables& variables) {
 }
 
 void ClearProgramEnvironment() {
-  for (const char* name :
-       {pmd::kEngineNameVariable, "UROCE_ROOT", "SYSFS_PATH", "RDMAV_DRIVERS", "LD_PRELOAD"}) {
+  for (const char* name : {pmd::kEngineNameVariable, pmd::kRootVariable, "SYSFS_PATH",
+                           "RDMAV_DRIVERS", "LD_PRELOAD"}) {
     unsetenv(name);
   }
 }

@@ -14,7 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/clock.h"
 #include "pmd/ipc/descriptor.h"
-#include "pmd/ipc/log_variables.h"
+#include "pmd/ipc/variables.h"
 #include "roce/mix.h"
 #include "verbs_provider/runtime/uncancellable.h"
 

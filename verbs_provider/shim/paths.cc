@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "pmd/ipc/counter_files.h"
+#include "pmd/ipc/variables.h"
 
 namespace uroce::shim {
 namespace {
@@ -69,7 +70,7 @@ void RefreshIfCounterFile(const char* path) {
 }
 
 const char* TreeRoot() {
-  const char* root = std::getenv("UROCE_ROOT");
+  const char* root = std::getenv(pmd::kRootVariable);
   return root != nullptr && *root != '\0' ? root : nullptr;
 }
 

@@ -7,6 +7,7 @@
 
 #include "verbs_provider/free_watch/free_watch.h"
 #include "verbs_provider/runtime/log.h"
+#include "verbs_provider/runtime/page_size.h"
 #include "verbs_provider/strict/sanitizer.h"
 
 namespace uroce::verbs_provider::strict {
@@ -19,8 +20,6 @@ template <typename T>
 T* FindSymbol(const char* name) {
   return reinterpret_cast<T*>(dlsym(RTLD_DEFAULT, name));
 }
-
-uintptr_t PageSize() { return static_cast<uintptr_t>(sysconf(_SC_PAGESIZE)); }
 
 template <typename Action>
 void WithSanitizer(Action action) {

@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/descriptor.h"
-#include "pmd/ipc/log_variables.h"
+#include "pmd/ipc/variables.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/runtime/uncancellable.h"
 
@@ -66,7 +66,7 @@ void Print(const Finding& finding) {
 
 std::string TallyPath() {
   if (const char* path = std::getenv(kTallyVariable)) return path;
-  const char* root = std::getenv("UROCE_ROOT");
+  const char* root = std::getenv(pmd::kRootVariable);
   return absl::StrCat(root != nullptr ? root : "$UROCE_ROOT", "/", kEngineTallyFile);
 }
 

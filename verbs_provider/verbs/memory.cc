@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "verbs_provider/runtime/page_size.h"
 #include "verbs_provider/verbs/domains.h"
 #include "verbs_provider/verbs/operations.h"
 
@@ -45,8 +46,6 @@ class DeviceMemory : public VerbsObject<ibv_dm, Kind::kDm> {
   std::vector<uint8_t> storage_;
   uint8_t* data_;
 };
-
-uintptr_t PageSize() { return static_cast<uintptr_t>(sysconf(_SC_PAGESIZE)); }
 
 // What the kernel would pin for a registration: whole pages, however often they are pinned already.
 uint64_t LockedBytesOf(const roce::Mapping& mapping) {

@@ -15,8 +15,11 @@ import sys
 from ctypes import c_void_p as Pointer
 
 import pyverbs.enums as e
+from pyverbs.cq import CQ
 from pyverbs.device import Context
+from pyverbs.pd import PD
 from pyverbs.pyverbs_error import PyverbsRDMAError
+from pyverbs.srq import SRQ, SrqInitAttrEx
 from pyverbs.xrcd import XRCD, XRCDInitAttr
 
 VERBS = ctypes.CDLL("libibverbs.so.1", use_errno=True)
@@ -78,14 +81,54 @@ def connections():
     yield from processes()
 
 
+def new_xrcd(context):
+    mask = e.IBV_XRCD_INIT_ATTR_FD | e.IBV_XRCD_INIT_ATTR_OFLAGS
+    return XRCD(context, XRCDInitAttr(mask, os.O_CREAT, -1))
+
+
 def xrc_domains():
     context, held = Context(name="uroce0"), []
-    mask = e.IBV_XRCD_INIT_ATTR_FD | e.IBV_XRCD_INIT_ATTR_OFLAGS
     try:
         while True:
-            yield held.append(XRCD(context, XRCDInitAttr(mask, os.O_CREAT, -1)))
+            yield held.append(new_xrcd(context))
     except PyverbsRDMAError as error:
         raise OSError(error.error_code, "ibv_open_xrcd") from error
+
+
+def xrc_srqs():
+    """A process can have only so many, so children make them in turn, and keep them."""
+    parent_gone, parent_alive = os.pipe()
+    wanted = int(sys.argv[2])
+    while True:
+        answer, answering = os.pipe()
+        if os.fork() == 0:
+            os.close(parent_alive)
+            held, error = some_xrc_srqs(wanted)
+            os.write(answering, struct.pack("2I", len(held), error))
+            os.read(parent_gone, 1)
+            os._exit(0)
+        os.close(answering)
+        count, error = struct.unpack("2I", os.read(answer, 8))
+        yield from range(count)
+        if error != 0:
+            raise OSError(error, "ibv_create_srq_ex")
+        wanted -= count
+
+
+def some_xrc_srqs(wanted):
+    """Returns the SRQs, and the errno that kept them below this process's limit."""
+    context, held = Context(name="uroce0"), []
+    attributes = SrqInitAttrEx(max_wr=1)
+    attributes.srq_type = e.IBV_SRQT_XRC
+    attributes.xrcd, attributes.pd, attributes.cq = new_xrcd(context), PD(context), CQ(context, 1)
+    attributes.comp_mask = (e.IBV_SRQ_INIT_ATTR_TYPE | e.IBV_SRQ_INIT_ATTR_XRCD
+                            | e.IBV_SRQ_INIT_ATTR_PD | e.IBV_SRQ_INIT_ATTR_CQ)
+    try:
+        for _ in range(min(wanted, context.query_device().max_srq)):
+            held.append(SRQ(context, attributes))
+    except PyverbsRDMAError as error:
+        return held, error.error_code
+    return held, 0
 
 
 def channels():

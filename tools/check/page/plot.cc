@@ -1,4 +1,4 @@
-#include "tools/html/plot.h"
+#include "tools/check/page/plot.h"
 
 #include <algorithm>
 #include <cmath>

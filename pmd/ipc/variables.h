@@ -1,8 +1,11 @@
 #pragma once
 
-// How a program learns --quiet, --verbose and --log. They belong to a run, not to its engine.
+// The environment variables through which a run instructs its programs.
 namespace uroce::pmd {
 
+inline constexpr char kRootVariable[] = "UROCE_ROOT";  // The engine's runtime folder.
+
+// --quiet, --verbose and --log belong to a run, not to its engine.
 inline constexpr char kQuietVariable[] = "UROCE_QUIET";      // On unless empty or 0.
 inline constexpr char kVerboseVariable[] = "UROCE_VERBOSE";  // Likewise.
 inline constexpr char kLogVariable[] = "UROCE_LOG";          // An absolute path.

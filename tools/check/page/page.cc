@@ -1,10 +1,10 @@
-#include "tools/html/page.h"
+#include "tools/check/page/page.h"
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "tools/check/page/plot.h"
 #include "tools/html/head.h"
-#include "tools/html/plot.h"
 #include "tools/report/text.h"
 
 namespace uroce::html {
