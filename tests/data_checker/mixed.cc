@@ -90,6 +90,8 @@ class MixedRun {
     for (int window = 0; window < 2; ++window) {
       CheckEqual(endpoint_.Await(link_).opcode, IBV_WC_BIND_MW, "a bind's completion opcode");
     }
+    // A provider doesn't do this for a posted bind, and Soft-RoCE finds the window by its key.
+    type2_->rkey = keys_[2];
   }
 
   std::vector<ibv_sge> PiecesOf(const std::vector<Extent>& extents) const {

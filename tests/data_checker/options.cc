@@ -103,6 +103,7 @@ std::vector<Flag> FlagsFor(Options& options) {
       {"windows", nullptr, "mixed, rc: use and invalidate memory windows", Switch(work.windows)},
       {"no-fences", nullptr, "mixed: don't pass on fetched data, which takes a fence",
        Switch(work.no_fences)},
+      {"no-empty", nullptr, "mixed: give every message a byte at least", Switch(work.no_empty)},
       {"no-invalidate-flag", nullptr, "windows: accept a receive that lacks IBV_WC_WITH_INV",
        Switch(work.no_invalidate_flag)},
       {"spoil", "WHAT", "mixed: change a payload or guard byte, to see the check fail",

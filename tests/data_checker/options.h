@@ -27,6 +27,7 @@ struct Workload {
   bool both_ways = false;
   bool stopped_peer = false;
   bool no_fences = false;
+  bool no_empty = false;
   bool no_invalidate_flag = false;
 
   bool reliable() const { return transport == IBV_QPT_RC || transport == IBV_QPT_XRC_SEND; }

@@ -88,7 +88,7 @@ class Planner {
 
   uint32_t PickLength() {
     const uint32_t limit = datagram() ? std::min(workload_.size, workload_.mtu) : workload_.size;
-    if (random_.OneIn(12)) return 0;
+    if (random_.OneIn(12)) return workload_.no_empty ? 1 : 0;
     if (random_.OneIn(12)) return limit;
     if (random_.OneIn(4)) {
       return std::min(limit, workload_.mtu * random_.Between(1, 4) - 1 + random_.Below(3));

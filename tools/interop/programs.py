@@ -95,8 +95,10 @@ EVERYWHERE = {
     "udaddy": udaddy(),
 }
 
-# Soft-RoCE hangs if it has to repeat a fenced request while later reads are in flight.
-LOSSY = {**reliable(count=40), "checker-rc": checker("--count 400 --size 12000 --no-fences")}
+# Soft-RoCE hangs if it has to repeat a fenced request while later reads are in flight, and refuses
+# a repeated read after an empty read or write (read_reply looks at the last request's length).
+UNDER_LOSS = "--no-fences --no-empty"
+LOSSY = {**reliable(count=40), "checker-rc": checker(f"--count 400 --size 12000 {UNDER_LOSS}")}
 
 # These depend on neither the port nor the addresses.
 VARIANTS = {
@@ -122,7 +124,7 @@ SAMPLES = {
     "ud": checker("--mtu 256 --count 4 --size 256 --transport ud"),
     "rping": rping(1, size=100),
 }
-LOSSY_SAMPLE = checker("--mtu 256 --count 80 --size 800 --no-fences")
+LOSSY_SAMPLE = checker(f"--mtu 256 --count 80 --size 800 {UNDER_LOSS}")
 
 
 def mishap(name: str, server_lines: list[str], client_lines: list[str]) -> Pair:

@@ -41,7 +41,7 @@ class Report:
         known = self._departures.get(name)
         if fault is None:
             self._count(name, "passed", note)
-        elif known and known["cases"][name] in fault + log:
+        elif known and _holds_any(fault + log, known["cases"][name]):
             self._count(name, "explained", known["why"])
         else:
             self._count(name, "failed", fault)
@@ -61,3 +61,7 @@ class Report:
             print(f"{group}: " + ", ".join(f"{n} {outcome}" for outcome, n in (+counts).items()))
         print(f"Logs and captures are in {self.folder}")
         return not any(counts["failed"] for counts in self._counts.values())
+
+
+def _holds_any(text: str, pieces: str | list[str]) -> bool:
+    return any(piece in text for piece in ([pieces] if isinstance(pieces, str) else pieces))

@@ -1,5 +1,6 @@
 """Measures both devices inside the guest, so that they pay for the same emulation."""
 
+import contextlib
 import re
 import statistics
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from .report import Report
 
 ROUNDS = 5
 MOST_ATTEMPTS = 6
+PATIENCE = 15.0
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ def run_speed(lab: Lab, _: Network, guest: Guest, report: Report) -> None:
 
 def _measure(guest: Guest, measure: Measure, contender: Contender) -> float:
     """ib_send_lat -e fails if its first reply overtakes the completion of its first send, since it
-    takes any event for that completion's. So a failure is tried again."""
+    takes any event for that completion's. On Soft-RoCE it may also overrun its CQ, and then waits
+    for ever. So those failures are tried again."""
     for _attempt in range(MOST_ATTEMPTS):
         port = free_port()
         command = [*contender.prefix, *measure.command.split(), "-s", str(measure.size), "-F",
@@ -69,12 +72,16 @@ def _measure(guest: Guest, measure: Measure, contender: Contender) -> float:
         server = guest.start(*command, awaited=("tcp", port), meek=contender.meek)
         wait_until(lambda: server.listening or not server.running(), "the server")
         client = guest.start(*command, "127.0.0.1", meek=contender.meek)
-        wait_until(lambda: not (server.running() and client.running()), "perftest's end")
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: not (server.running() and client.running()), "an end", PATIENCE)
+        hung = server.running() and client.running()
         result = client.wait(None, timeout=2)
         row = re.search(rf"^ {measure.size} .*", result.output, re.MULTILINE)
         outputs = f"{server.wait(None, timeout=2 if row else 0)}\n{result}"
         if row and result.status == 0:
             return float(row[0].split()[measure.column])
-        if "Completion with error" not in outputs and "Correlation coefficient" not in outputs:
+        raced = "Completion with error" in outputs or "Correlation coefficient" in outputs
+        if not raced and not (hung and contender.device == rxe.DEVICE):
             break
+        print(f"          speed.{measure.name}  again on {contender.name}", flush=True)
     raise AssertionError(outputs)
