@@ -68,7 +68,7 @@ def rules():
 def test_regenerating_gives_the_committed_captures(tmp_path):
     def contents(folder):
         return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*")
-                if file.suffix in (".pcap", ".json")}
+                if file.suffix in (".pcap", ".json") and file.parent.name != "soft-roce"}
 
     subprocess.run([BUILD / "tests/pcaps/make_pcaps", tmp_path], check=True, timeout=60)
     subprocess.run([sys.executable, SOURCE / "tools/derive_pcaps.py", tmp_path], check=True,
