@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 
@@ -11,8 +12,19 @@ namespace uroce::verbs_provider {
 
 void EventQueue::Push(Event event, uint32_t* delivered) {
   if (shut_down_ || entries_.size() == kMaxEvents) return;
+  if (std::exchange(intercepting_, false)) {
+    intercepted_ = event.element;
+    if (delivered != nullptr) ++*delivered;
+    return;
+  }
   entries_.push_back({event, delivered});
   if (entries_.size() == 1) SendOldest();
+}
+
+// fcntl is called directly because rsockets' preload library wraps it.
+bool EventQueue::Blocks() const {
+  const long flags = syscall(SYS_fcntl, socket_, F_GETFL, 0);
+  return flags >= 0 && (flags & O_NONBLOCK) == 0;
 }
 
 void EventQueue::OnRead() {
@@ -46,7 +58,7 @@ void EventQueue::End() {
 
 void EventQueue::ShutDown() {
   // A reader that does not block would find the socket ready for ever, and get EAGAIN.
-  if (!HasSocket() || (fcntl(socket_, F_GETFL) & O_NONBLOCK) != 0) return;
+  if (!HasSocket() || !Blocks()) return;
   shutdown(socket_, SHUT_RD);
   shut_down_ = true;
 }

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
+#include <utility>
 
 #include "verbs_provider/runtime/guarded_channel.h"
 
@@ -26,6 +28,18 @@ class EventQueue {
 
   // `delivered`, if any, counts the event once the program has read it.
   void Push(Event event, uint32_t* delivered);
+  // Returns the element of the first event that `work` pushes, which then counts as read. The queue
+  // must be empty.
+  template <typename Work>
+  std::optional<uint64_t> Intercept(Work work) {
+    intercepting_ = true;
+    work();
+    intercepting_ = false;
+    return std::exchange(intercepted_, std::nullopt);
+  }
+  bool empty() const { return entries_.empty(); }
+  // Whether a read of the socket waits for an event.
+  bool Blocks() const;
   // Called after libibverbs has read an event.
   void OnRead();
   // Takes back the unread events with that counter, which is then final.
@@ -54,6 +68,8 @@ class EventQueue {
   ino_t identity_ = GuardedChannel::IdentityOf(socket_);
   bool ending_ = false;
   bool shut_down_ = false;
+  bool intercepting_ = false;
+  std::optional<uint64_t> intercepted_;
   std::deque<Entry> entries_;
 };
 

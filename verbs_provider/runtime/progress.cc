@@ -123,9 +123,12 @@ void Progress::GiveWay(Pause pause) const {
   }
 }
 
-// The program may block now, so from here on every frame has to wake the thread.
-void Progress::OnCqArmed() {
-  ++armed_cqs_;
+void Progress::LookForEvent() {
+  node_.bell().Arm(Attention::kNothing);
+  if (!node_.Progress()) node_.ReleaseAcks();
+}
+
+void Progress::LetProgramBlock() {
   held_until_ = {};
   if (node_.dead()) return;
   node_.bell().Arm(Attention::kAnything);
@@ -224,15 +227,15 @@ void Progress::Serve(std::unique_lock<std::mutex>& lock) {
     // A program that polls may be waiting for this very core.
     if (ProgramPolledWithin(kStillPolling)) return;
     if (moved) {
-      if (spinning) fruitless_spins_ = 0;
+      if (spinning) spins_.OnSuccess();
       spinning = false;
       spin_until = roce::kNever;
     } else if (spin_until == roce::kNever) {
-      if (spins_to_skip_ > 0 && spins_to_skip_-- > 0) return;
+      if (!spins_.AllowsSpin()) return;
       spinning = true;
       spin_until = node_.now() + kSpin;
     } else if (node_.now() >= spin_until) {
-      if (spinning) spins_to_skip_ = 1U << (fruitless_spins_ = std::min(fruitless_spins_ + 1, 8U));
+      if (spinning) spins_.OnFailure();
       return;
     }
     fruitful_looks = moved ? fruitful_looks + 1 : 0;

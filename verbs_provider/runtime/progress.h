@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "verbs_provider/runtime/node.h"
+#include "verbs_provider/runtime/spin_record.h"
 
 namespace uroce::verbs_provider {
 
@@ -27,8 +28,15 @@ class Progress {
   Pause Poll(const roce::CompletionQueue& cq);
   void GiveWay(Pause pause) const;
   void OnCompletionsTaken() { empty_polls_ = 0; }
-  void OnCqArmed();
+  void OnCqArmed() {
+    ++armed_cqs_;
+    LetProgramBlock();
+  }
   void OnCqDisarmed() { --armed_cqs_; }
+  // For a program that waits awake for an event. Nothing wakes the thread until LetProgramBlock().
+  void LookForEvent();
+  // From here on every frame wakes the thread.
+  void LetProgramBlock();
   // Keeps the thread from the transport for a while, unless the program polls or arms a CQ.
   void HoldThread(roce::Duration time) {
     if (held_until_ == roce::Time()) held_until_ = node_.now() + time;
@@ -72,8 +80,7 @@ class Progress {
   // The thread's own.
   uint32_t ticks_ = 0;  // For which the program has been polling.
   uint32_t needless_wakes_ = 0;
-  uint32_t fruitless_spins_ = 0;
-  uint32_t spins_to_skip_ = 0;
+  SpinRecord spins_;
 };
 
 }  // namespace uroce::verbs_provider

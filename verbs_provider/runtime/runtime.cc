@@ -18,6 +18,10 @@ struct Registry {
   std::vector<std::shared_ptr<Runtime>> forking;
   // A parent's runtimes, whose threads a child doesn't have and so cannot end.
   std::vector<std::shared_ptr<Runtime>> inherited;
+
+  std::shared_ptr<Runtime> Latest() const {
+    return runtimes.empty() ? nullptr : runtimes.back().lock();
+  }
 };
 
 Registry& TheRegistry() {
@@ -119,8 +123,7 @@ std::shared_ptr<Runtime> Runtime::Acquire() {
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
   std::erase_if(registry.runtimes, [](const auto& entry) { return entry.expired(); });
-  std::shared_ptr<Runtime> runtime =
-      registry.runtimes.empty() ? nullptr : registry.runtimes.back().lock();
+  std::shared_ptr<Runtime> runtime = registry.Latest();
   if (runtime != nullptr && IsAlive(*runtime)) return runtime;
 
   const std::string name = pmd::EngineNameFromEnvironment();
@@ -138,6 +141,31 @@ std::shared_ptr<Runtime> Runtime::Acquire() {
   }
   registry.runtimes.push_back(runtime);
   return runtime;
+}
+
+std::shared_ptr<Runtime> Runtime::Latest() {
+  Registry& registry = TheRegistry();
+  const std::lock_guard lock(registry.mutex);
+  return registry.Latest();
+}
+
+std::shared_ptr<EventQueue> Runtime::EventsOf(const void* channel, int socket) {
+  if (std::shared_ptr<EventQueue> events = channels_[channel].lock()) return events;
+  std::erase_if(channels_, [](const auto& entry) { return entry.second.expired(); });
+  auto events = std::make_shared<EventQueue>(socket, sizeof(EventQueue::Event::element));
+  channels_[channel] = events;
+  return events;
+}
+
+EventQueue* Runtime::FindEvents(const void* channel) const {
+  const auto found = channels_.find(channel);
+  return found != channels_.end() ? found->second.lock().get() : nullptr;
+}
+
+void Runtime::EndCompletionEvents() {
+  for (const auto& [channel, entry] : channels_) {
+    if (const std::shared_ptr<EventQueue> events = entry.lock()) events->End();
+  }
 }
 
 }  // namespace uroce::verbs_provider

@@ -104,14 +104,6 @@ int Context::CheckRoomFor(Kind kind) const {
                 limit);
 }
 
-std::shared_ptr<EventQueue> Context::EventsOf(const ibv_comp_channel& channel) {
-  if (std::shared_ptr<EventQueue> events = channels_[&channel].lock()) return events;
-  std::erase_if(channels_, [](const auto& entry) { return entry.second.expired(); });
-  auto events = std::make_shared<EventQueue>(channel.fd, sizeof(EventQueue::Event::element));
-  channels_[&channel] = events;
-  return events;
-}
-
 void Context::OnDeviceChanged(uint32_t device, const pmd::DeviceState& before,
                               const pmd::DeviceState& after) {
   if (device != device_) return;
@@ -130,9 +122,7 @@ void Context::OnDeviceFatal() { async_events_.Push({0, IBV_EVENT_DEVICE_FATAL}, 
 
 void Context::OnDeviceRemoved() {
   async_events_.End();
-  for (const auto& [channel, entry] : channels_) {
-    if (const std::shared_ptr<EventQueue> events = entry.lock()) events->End();
-  }
+  runtime_->EndCompletionEvents();
 }
 
 void Context::OnXrcTargetEvent(uint32_t qp, roce::AsyncEvent event) {

@@ -136,7 +136,6 @@ class Context : private DeviceListener {
   roce::KeyTable& keys() const { return adapter().memory().keys(); }
   EventQueue& async_events() { return async_events_; }
   uint64_t& device_memory_used() { return device_memory_used_; }
-  std::shared_ptr<EventQueue> EventsOf(const ibv_comp_channel& channel);
   std::multimap<uint32_t, Object*>& xrc_target_handles() { return xrc_target_handles_; }
 
   const std::map<uint32_t, std::unique_ptr<Object>>& objects() const { return objects_; }
@@ -228,7 +227,6 @@ class Context : private DeviceListener {
   const std::shared_ptr<Runtime> runtime_;
   const pmd::Profile& profile_;
   EventQueue async_events_;
-  std::map<const ibv_comp_channel*, std::weak_ptr<EventQueue>> channels_;
   std::multimap<uint32_t, Object*> xrc_target_handles_;
   std::map<uint32_t, std::unique_ptr<Object>> objects_;
   uint64_t device_memory_used_ = 0;

@@ -1,9 +1,12 @@
 #include "verbs_provider/verbs/cq.h"
 
+#include <dlfcn.h>
 #include <endian.h>
 
 #include "pmd/ipc/clock.h"
+#include "verbs_provider/runtime/event_wait.h"
 #include "verbs_provider/runtime/log.h"
+#include "verbs_provider/shim/event_hook.h"
 #include "verbs_provider/strict/sanitizer.h"
 #include "verbs_provider/verbs/operations.h"
 
@@ -12,7 +15,7 @@ namespace uroce::verbs_provider {
 Cq::Cq(Context& context, uint32_t capacity, const ibv_comp_channel* channel, Pd* parent_domain)
     : VerbsObject(context),
       queue_(capacity, static_cast<EventSource*>(this)),
-      events_(channel != nullptr ? context.EventsOf(*channel) : nullptr),
+      events_(channel != nullptr ? context.runtime().EventsOf(channel, channel->fd) : nullptr),
       parent_domain_(parent_domain) {
   verbs.context = context.verbs();
   verbs.handle = id();
@@ -265,6 +268,15 @@ void OnCqEventRead(ibv_cq* cq) {
   Unwrap<Cq>(cq).events().OnRead();
 }
 
+// It does not follow `channel`, whose context the program may have closed.
+ibv_cq* AwaitCqEvent(ibv_comp_channel* channel) {
+  // If the last context closes meanwhile, the runtime ends here.
+  const Uncancellable uncancellable;
+  const std::shared_ptr<Runtime> runtime = Runtime::Latest();
+  if (runtime == nullptr) return nullptr;
+  return reinterpret_cast<ibv_cq*>(AwaitEventAwake(*runtime, channel).value_or(0));
+}
+
 }  // namespace
 
 void ProvideCqVerbs(Library& library) {
@@ -275,6 +287,9 @@ void ProvideCqVerbs(Library& library) {
   library.Provide("poll_cq", PollCq);
   library.Provide<"req_notify_cq", RequestNotification>();
   library.Provide("cq_event", OnCqEventRead);
+  if (void* slot = dlsym(RTLD_DEFAULT, shim::kEventHookSymbol)) {
+    static_cast<shim::EventHookSlot*>(slot)->store(AwaitCqEvent);
+  }
 }
 
 }  // namespace uroce::verbs_provider

@@ -1,0 +1,49 @@
+// The one wait in libibverbs that would not otherwise reach the provider.
+
+#include <pthread.h>
+
+#include <cerrno>
+
+#include "verbs_provider/shim/event_hook.h"
+#include "verbs_provider/shim/interpose.h"
+
+extern "C" {
+__attribute__((visibility("default"))) constinit uroce::shim::EventHookSlot uroce_event_hook;
+}
+
+namespace uroce::shim {
+namespace {
+
+using GetEvent = decltype(ibv_get_cq_event);
+
+GetEvent* FindGetEvent() {
+  constexpr char kSymbol[] = "ibv_get_cq_event";
+  void* function = dlsym(RTLD_NEXT, kSymbol);
+  if (function == nullptr) {
+    // A plugin has loaded it with RTLD_LOCAL. The handle keeps it loaded.
+    void* library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
+    if (library != nullptr) function = dlsym(library, kSymbol);
+  }
+  return reinterpret_cast<GetEvent*>(function);
+}
+
+constinit std::atomic<GetEvent*> next_get_event = nullptr;
+
+}  // namespace
+
+UROCE_EXPORT(int, ibv_get_cq_event, (ibv_comp_channel * channel, ibv_cq** cq, void** cq_context)) {
+  // It stays a cancellation point even if it never has to read.
+  pthread_testcancel();
+  EventHook* hook = uroce_event_hook.load();
+  if (ibv_cq* notified = hook != nullptr ? hook(channel) : nullptr) {
+    *cq = notified;
+    *cq_context = notified->cq_context;
+    return 0;
+  }
+  if (next_get_event.load() == nullptr) next_get_event = FindGetEvent();
+  if (GetEvent* next = next_get_event.load()) return next(channel, cq, cq_context);
+  errno = ENOSYS;
+  return -1;
+}
+
+}  // namespace uroce::shim

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <atomic>
+
+namespace uroce::shim {
+
+// What ibv_get_cq_event tries before libibverbs reads the channel. Returns the CQ of an event that
+// counts as read, or null.
+using EventHook = ibv_cq*(ibv_comp_channel* channel);
+
+// The shim exports one under this name, for the provider to fill.
+using EventHookSlot = std::atomic<EventHook*>;
+inline constexpr char kEventHookSymbol[] = "uroce_event_hook";
+
+}  // namespace uroce::shim
