@@ -131,6 +131,7 @@ def latency(group: Group) -> None:
     add("ib_read_lat", 2, 1 / 3)
     add("ib_atomic_lat", 2, 1 / 3)
     add("ib_write_lat", 1, 1)
+    group.add("ib_send_lat -e", "us", lambda: direct.latency("ib_send_lat -e -n 20000")[0])
 
 
 def message_rate(group: Group) -> None:

@@ -27,5 +27,22 @@ TEST(EventQueue, KeepsTheOldestEventsUpToItsLimit) {
   EXPECT_EQ(of_last, 1U);
 }
 
+TEST(EventQueue, InterceptsOnlyTheFirstEventAndCountsItAsRead) {
+  const pmd::Descriptor socket(OpenEventSocket());
+  EventQueue queue(socket.get(), sizeof(uint64_t));
+  uint32_t read = 0;
+  EXPECT_EQ(queue.Intercept([] {}), std::nullopt);
+  const auto push_two = [&] {
+    queue.Push({1}, &read);
+    queue.Push({2}, &read);
+  };
+  EXPECT_EQ(queue.Intercept(push_two), 1U);
+  EXPECT_EQ(read, 1U);
+
+  uint64_t element = 0;
+  ASSERT_EQ(recv(socket.get(), &element, sizeof element, MSG_DONTWAIT), 8);
+  EXPECT_EQ(element, 2U);
+}
+
 }  // namespace
 }  // namespace uroce::verbs_provider

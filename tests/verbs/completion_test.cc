@@ -220,6 +220,51 @@ TEST_F(Notification, OneChannelServesSeveralCqs) {
   EXPECT_EQ(Release(channel_), EBUSY);
 }
 
+TEST_F(Notification, AWaitTakesOneEventAndLeavesTheNextOnTheDescriptor) {
+  const auto [c, d] = Connected({}, {.cq = MakeCq(4, channel_)}, {.cq = MakeCq(4, channel_)});
+  const auto take = [this] {
+    ibv_cq* cq = nullptr;
+    void* cq_context = nullptr;
+    Must(ibv_get_cq_event(channel_, &cq, &cq_context));
+    ibv_ack_cq_events(cq, 1);
+    return cq;
+  };
+  // The events may come before, during or after the call.
+  for (int i = 0; i < 300; ++i) {
+    Must(ibv_req_notify_cq(c.cq, kAny));
+    Must(ibv_req_notify_cq(d.cq, kAny));
+    Must(d.Receive(d.At(0, 8)));
+    Must(c.Post(Send(c.At(0, 8))));
+    const ibv_cq* first = take();
+    ASSERT_TRUE(Readable(channel_->fd, PatienceMs()));
+    ASSERT_EQ(take(), first == c.cq ? d.cq : c.cq);
+    c.Poll();
+    d.Poll();
+  }
+  ExpectNotifications(0);
+}
+
+TEST_F(Notification, AWaitingThreadCanBeCancelled) {
+  Arm(kAny);
+  const auto wait = [](void* channel) -> void* {
+    ibv_cq* cq = nullptr;
+    void* cq_context = nullptr;
+    ibv_get_cq_event(static_cast<ibv_comp_channel*>(channel), &cq, &cq_context);
+    return nullptr;
+  };
+  for (int i = 0; i < 50; ++i) {
+    pthread_t thread{};
+    void* result = nullptr;
+    Must(pthread_create(&thread, nullptr, wait, channel_));
+    std::this_thread::sleep_for(std::chrono::microseconds(4 * i));
+    Must(pthread_cancel(thread));
+    Must(pthread_join(thread, &result));
+    ASSERT_EQ(result, PTHREAD_CANCELED);
+  }
+  Deliver();
+  ExpectNotifications(1);
+}
+
 TEST_F(Notification, TheChannelWorksWithEpollAndWithoutBlocking) {
   const auto raise = [this] {
     Arm(kAny);

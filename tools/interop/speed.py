@@ -13,6 +13,7 @@ from .report import Report
 
 ROUNDS = 5
 MOST_ATTEMPTS = 6
+NO_CLOCK = "Correlation coefficient"
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,10 @@ def _measure(guest: Guest, measure: Measure, contender: Contender) -> float:
         result = client.wait(None, timeout=2)
         row = re.search(rf"^ {measure.size} .*", result.output, re.MULTILINE)
         outputs = f"{server.wait(None, timeout=2 if row else 0)}\n{result}"
-        if row and result.status == 0:
+        # Without the clock's rate it prints zeros.
+        if row and result.status == 0 and NO_CLOCK not in result.output:
             return float(row[0].split()[measure.column])
-        if "Completion with error" not in outputs and "Correlation coefficient" not in outputs:
+        if "Completion with error" not in outputs and NO_CLOCK not in outputs:
             break
         print(f"          speed.{measure.name}  again on {contender.name}", flush=True)
     raise AssertionError(outputs)
