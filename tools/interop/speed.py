@@ -47,7 +47,7 @@ MEASURES = [
     Measure("write-bw", "ib_write_bw -N -n 500", 65536, 3, "MiB/s", (SOFT_ROCE, FAVOURED),
             least_ratio=3),
     # Unless it yields to Soft-RoCE's workers, this program overruns its send CQ and hangs.
-    Measure("send-lat", "ib_send_lat -e -n 500", 2, 4, "µs", (FAVOURED,), most_ratio=1),
+    Measure("send-lat", "ib_send_lat -e -n 3000", 2, 4, "µs", (FAVOURED,), most_ratio=1),
 ]
 
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <new>
 
@@ -29,10 +30,11 @@ class GuardedChannel {
     identity_ = IdentityOf(channel_.fd());
   }
 
-  // What tells one socket from another. 0 for anything else.
+  // What tells one socket from another. 0 for anything else. The shim's fstat would ask again.
   static ino_t IdentityOf(int fd) {
     struct stat status {};
-    return fd >= 0 && fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+    const bool is_open = fd >= 0 && syscall(SYS_fstat, fd, &status) == 0;
+    return is_open && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
   }
 
  private:
