@@ -234,6 +234,12 @@ GROUPS = {group.__name__.replace("_", "-"): group for group in (
     bandwidth, latency, message_rate, veth, unequal_mtus, scale, loss, strict, footprint)}
 
 
+def stolen_and_all_ticks() -> tuple[int, int]:
+    """A virtual machine's cores are stolen while its host runs something else on them."""
+    ticks = [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+    return ticks[-1], sum(ticks)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
     parser.add_argument("--only", action="append", choices=GROUPS, help="run this group alone")
@@ -245,6 +251,7 @@ def main() -> None:
     print(f"Medians of {arguments.rounds} rounds, on {cores} cores, "
           f"from a load of {os.getloadavg()[0]:.1f}")
     results = {}
+    stolen_before, all_before = stolen_and_all_ticks()
     with tempfile.TemporaryDirectory() as folder:
         stage = Stage(Path(folder))
         for name in arguments.only or GROUPS:
@@ -255,8 +262,12 @@ def main() -> None:
                     results[name] = group.run()
             except pytest.skip.Exception as reason:
                 print(f"not measured: {reason}")
+    stolen_after, all_after = stolen_and_all_ticks()
+    stolen = 100 * (stolen_after - stolen_before) / max(all_after - all_before, 1)
+    print(f"\nThe machine's host took {stolen:.1f} % of the CPU time")
     if arguments.json:
-        json.dump({"cores": cores, "groups": results}, arguments.json, indent=2)
+        json.dump({"cores": cores, "stolen_percent": stolen, "groups": results}, arguments.json,
+                  indent=2)
 
 
 if __name__ == "__main__":
