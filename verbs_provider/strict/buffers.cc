@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "roce/mix.h"
 #include "verbs_provider/runtime/guarded_dma.h"
+#include "verbs_provider/strict/hash.h"
 
 #if __has_include(<valgrind/memcheck.h>)
 #include <valgrind/memcheck.h>
@@ -22,31 +22,6 @@ namespace {
 // Programs post large buffers for small messages, so only this much of each is watched.
 constexpr uint64_t kMaxWatchedInboundBytes = 16 * 1024;
 constexpr size_t kMaxHolesOfARegion = 64;
-
-// Each step is a bijection of its lane, so a change within one word always shows. It runs at
-// several times the speed of a CRC, which is what --strict can afford three times for each byte.
-__attribute__((no_sanitize("address", "thread"))) uint64_t Hash(const uint8_t* bytes, size_t size) {
-  using Lanes = uint64_t __attribute__((vector_size(16)));
-  Lanes a{}, b{}, c{}, d{};
-  const auto stir = [&bytes](Lanes & lanes) __attribute__((no_sanitize("address", "thread"))) {
-    Lanes words;
-    std::memcpy(&words, bytes, sizeof words);
-    bytes += sizeof words;
-    lanes += words;
-    lanes ^= lanes >> 29;
-  };
-  uint64_t hash = 0;
-  if (size >= 4 * sizeof(Lanes)) {
-    for (; size >= 4 * sizeof(Lanes); size -= 4 * sizeof(Lanes)) stir(a), stir(b), stir(c), stir(d);
-    for (const Lanes& lanes : {a, b, c, d}) hash = roce::Mix(roce::Mix(hash + lanes[0]) + lanes[1]);
-  }
-  for (; size >= sizeof hash; size -= sizeof hash, bytes += sizeof hash) {
-    hash = roce::Mix(hash + roce::LoadRaw<uint64_t>(bytes));
-  }
-  uint64_t rest = 0;
-  for (size_t i = 0; i < size; ++i) rest = rest << 8 | bytes[i];
-  return hash + rest;
-}
 
 // Nothing if the memory is gone.
 std::optional<uint64_t> Digest(uintptr_t start, uint64_t size) {
