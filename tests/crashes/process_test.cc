@@ -1,5 +1,6 @@
 // Forks, signals and exits at awkward moments.
 
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -105,6 +106,31 @@ TEST(Signals, AStormOfThemFailsNoCall) {
     }
   };
   EXPECT_EQ(InChild(work_in_a_storm), 0);
+}
+
+TEST(Signals, OneInterruptsAWaitThatIsStillAwake) {
+  const auto interrupted_by_the_first = [] {
+    static std::atomic<int> alarms;
+    struct sigaction action {};
+    action.sa_handler = [](int) { ++alarms; };
+    sigaction(SIGALRM, &action, nullptr);
+    // A round may lose its core, so that the first comes before the wait.
+    int rounds = 0;
+    for (int round = 0; round < 40; ++round) {
+      Device device;
+      ibv_comp_channel* channel = device.Own(ibv_create_comp_channel(device.context));
+      Must(ibv_req_notify_cq(device.MakeCq(1, channel), 0));
+      const itimerval soon_and_later{.it_interval = {0, 20'000}, .it_value = {0, 40}};
+      const itimerval never{};
+      alarms = 0;
+      setitimer(ITIMER_REAL, &soon_and_later, nullptr);
+      EXPECT_EQ(TakeCqEvent(channel) == 0 ? 0 : errno, EINTR);
+      setitimer(ITIMER_REAL, &never, nullptr);
+      rounds += alarms == 1 ? 1 : 0;
+    }
+    EXPECT_GE(rounds, 10);
+  };
+  EXPECT_EQ(InChild(interrupted_by_the_first), 0);
 }
 
 TEST(Signals, OneInterruptsAWaitForACompletionAndNoEventIsLost) {

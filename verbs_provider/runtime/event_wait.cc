@@ -2,7 +2,11 @@
 
 #include <sched.h>
 
+#include <cerrno>
+#include <optional>
+
 #include "pmd/ipc/clock.h"
+#include "verbs_provider/runtime/held_signals.h"
 
 namespace uroce::verbs_provider {
 namespace {
@@ -14,25 +18,28 @@ constexpr uint32_t kFewestLooks = 4;
 constexpr roce::Duration kLostCore = std::chrono::milliseconds(1);
 constexpr uint32_t kWeightOfLostCore = 4;
 
-}  // namespace
+// Null if there is nothing to wait for. Another thread may destroy the channel's last CQ whenever
+// the mutex is free.
+EventQueue* IdleQueue(Runtime& runtime, const void* channel) {
+  EventQueue* events = runtime.FindEvents(channel);
+  return events != nullptr && events->empty() && !runtime.node().dead() ? events : nullptr;
+}
 
-std::optional<uint64_t> AwaitEventAwake(Runtime& runtime, const void* channel) {
+bool IsWorthASpin(Runtime& runtime, const void* channel) {
+  const std::lock_guard lock(runtime.node().mutex());
+  const EventQueue* events = IdleQueue(runtime, channel);
+  // A yield does not reach the engine.
+  return events != nullptr && !runtime.node().SendsThroughEngine() && events->Blocks() &&
+         runtime.event_spins().AllowsSpin();
+}
+
+std::optional<uint64_t> Spin(Runtime& runtime, const void* channel) {
   Node& node = runtime.node();
   SpinRecord& record = runtime.event_spins();
-  std::unique_lock lock(node.mutex());
-  // Another thread may destroy the channel's last CQ whenever the mutex is free.
-  const auto idle_queue = [&] {
-    EventQueue* events = runtime.FindEvents(channel);
-    return events != nullptr && events->empty() && !node.dead() ? events : nullptr;
-  };
-  EventQueue* events = idle_queue();
-  // A yield does not reach the engine.
-  if (events == nullptr || node.SendsThroughEngine() || !events->Blocks() || !record.AllowsSpin()) {
-    return std::nullopt;
-  }
   const roce::Time began = pmd::Now();
   std::optional<uint64_t> element;
-  for (uint32_t looks = 1; events != nullptr; ++looks) {
+  std::unique_lock lock(node.mutex());
+  for (uint32_t looks = 1; EventQueue* events = IdleQueue(runtime, channel); ++looks) {
     element = events->Intercept([&] { runtime.progress().LookForEvent(); });
     if (looks > 1 && node.now() - began > kLostCore) {
       record.OnFailure(kWeightOfLostCore);
@@ -49,10 +56,21 @@ std::optional<uint64_t> AwaitEventAwake(Runtime& runtime, const void* channel) {
     lock.unlock();
     sched_yield();
     lock.lock();
-    events = idle_queue();
   }
   runtime.progress().LetProgramBlock();
   return element;
+}
+
+}  // namespace
+
+int AwaitEventAwake(Runtime& runtime, const void* channel, uint64_t& element) {
+  if (!IsWorthASpin(runtime, channel)) return EAGAIN;
+  // A handler that ran during the spin would go unnoticed, and the read would block.
+  const HeldSignals signals;
+  const std::optional<uint64_t> intercepted = Spin(runtime, channel);
+  if (!intercepted) return signals.Interrupt() ? EINTR : EAGAIN;
+  element = *intercepted;
+  return 0;
 }
 
 }  // namespace uroce::verbs_provider

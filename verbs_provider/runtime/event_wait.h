@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "verbs_provider/runtime/runtime.h"
 
@@ -9,7 +8,8 @@ namespace uroce::verbs_provider {
 
 // Runs the transport for a moment in a thread that is about to block on a completion channel. An
 // event that comes meanwhile wakes no thread, and does not pass through the channel's socket.
-// Returns its element, or nothing if the caller has to read the socket. It takes the mutex.
-std::optional<uint64_t> AwaitEventAwake(Runtime& runtime, const void* channel);
+// Returns 0 with the event's element, EINTR, or EAGAIN if the caller has to read the socket. It
+// takes the mutex.
+int AwaitEventAwake(Runtime& runtime, const void* channel, uint64_t& element);
 
 }  // namespace uroce::verbs_provider

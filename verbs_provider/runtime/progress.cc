@@ -5,9 +5,9 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "pmd/ipc/clock.h"
+#include "verbs_provider/runtime/held_signals.h"
 #include "verbs_provider/runtime/last_thread.h"
 
 namespace uroce::verbs_provider {
@@ -54,20 +54,12 @@ constexpr uint32_t kStreamingLooks = 4;
 }  // namespace
 
 int Progress::Start() {
-  // The thread takes none of the program's signals, only its own faults.
-  sigset_t blocked;
-  sigset_t previous;
-  sigfillset(&blocked);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS}) {
-    sigdelset(&blocked, fault);
-  }
-  pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+  const HeldSignals signals;
   const auto run = [](void* progress) -> void* {
     static_cast<Progress*>(progress)->Run();
     return nullptr;
   };
   const int error = pthread_create(&thread_, nullptr, run, this);
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   started_ = error == 0;
   return error;
 }

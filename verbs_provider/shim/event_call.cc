@@ -35,14 +35,15 @@ UROCE_EXPORT(int, ibv_get_cq_event, (ibv_comp_channel * channel, ibv_cq** cq, vo
   // It stays a cancellation point even if it never has to read.
   pthread_testcancel();
   EventHook* hook = uroce_event_hook.load();
-  if (ibv_cq* notified = hook != nullptr ? hook(channel) : nullptr) {
-    *cq = notified;
-    *cq_context = notified->cq_context;
+  const int error = hook != nullptr ? hook(channel, cq) : EAGAIN;
+  if (error == 0) {
+    *cq_context = (*cq)->cq_context;
     return 0;
   }
   if (next_get_event.load() == nullptr) next_get_event = FindGetEvent();
-  if (GetEvent* next = next_get_event.load()) return next(channel, cq, cq_context);
-  errno = ENOSYS;
+  GetEvent* next = next_get_event.load();
+  if (error == EAGAIN && next != nullptr) return next(channel, cq, cq_context);
+  errno = error == EAGAIN ? ENOSYS : error;
   return -1;
 }
 

@@ -269,12 +269,14 @@ void OnCqEventRead(ibv_cq* cq) {
 }
 
 // It does not follow `channel`, whose context the program may have closed.
-ibv_cq* AwaitCqEvent(ibv_comp_channel* channel) {
+int AwaitCqEvent(ibv_comp_channel* channel, ibv_cq** cq) {
   // If the last context closes meanwhile, the runtime ends here.
   const Uncancellable uncancellable;
   const std::shared_ptr<Runtime> runtime = Runtime::Latest();
-  if (runtime == nullptr) return nullptr;
-  return reinterpret_cast<ibv_cq*>(AwaitEventAwake(*runtime, channel).value_or(0));
+  uint64_t element = 0;
+  const int error = runtime != nullptr ? AwaitEventAwake(*runtime, channel, element) : EAGAIN;
+  if (error == 0) *cq = reinterpret_cast<ibv_cq*>(element);
+  return error;
 }
 
 }  // namespace
