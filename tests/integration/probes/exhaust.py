@@ -103,10 +103,7 @@ def xrc_srqs():
         answer, answering = os.pipe()
         if os.fork() == 0:
             os.close(parent_alive)
-            held, error = some_xrc_srqs(wanted)
-            os.write(answering, struct.pack("2I", len(held), error))
-            os.read(parent_gone, 1)
-            os._exit(0)
+            hold_xrc_srqs(wanted, answering, parent_gone)
         os.close(answering)
         count, error = struct.unpack("2I", os.read(answer, 8))
         yield from range(count)
@@ -115,9 +112,10 @@ def xrc_srqs():
         wanted -= count
 
 
-def some_xrc_srqs(wanted):
-    """Returns the SRQs, and the errno that kept them below this process's limit."""
-    context, held = Context(name="uroce0"), []
+def hold_xrc_srqs(wanted, answering, parent_gone):
+    """Tells how many it has made, and the errno that kept them below this process's limit. It never
+    returns, since pyverbs would close them along with their domain."""
+    context, held, refusal = Context(name="uroce0"), [], 0
     attributes = SrqInitAttrEx(max_wr=1)
     attributes.srq_type = e.IBV_SRQT_XRC
     attributes.xrcd, attributes.pd, attributes.cq = new_xrcd(context), PD(context), CQ(context, 1)
@@ -127,8 +125,10 @@ def some_xrc_srqs(wanted):
         for _ in range(min(wanted, context.query_device().max_srq)):
             held.append(SRQ(context, attributes))
     except PyverbsRDMAError as error:
-        return held, error.error_code
-    return held, 0
+        refusal = error.error_code
+    os.write(answering, struct.pack("2I", len(held), refusal))
+    os.read(parent_gone, 1)
+    os._exit(0)
 
 
 def channels():
