@@ -92,6 +92,14 @@ def test_tarball_states_its_licences_and_needs(unpacked):
 
 
 @pytest.mark.ci
+def test_the_installed_manual_has_no_dead_link(unpacked):
+    files = [page.parent / file for page in unpacked.glob("share/doc/uroce/**/*.md")
+             for file in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
+    assert len(files) > 50
+    assert not [file for file in files if not file.exists()]
+
+
+@pytest.mark.ci
 def test_deb_depends_on_the_drivers_that_the_engine_loads(lab, packages):
     [deb] = packages.glob("*.deb")
     depends = lab.local.run("dpkg-deb", "--field", deb, "Depends").stdout
