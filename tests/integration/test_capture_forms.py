@@ -239,6 +239,7 @@ def test_what_is_lost_is_warned_of(cut, warning):
     "is empty": b"",
     "is not a pcap or pcapng capture": b"a text file, and long enough for a file header",
     "unpack this zstd file": b"\x28\xb5\x2f\xfd" + bytes(40),
+    "its header is cut off": pcap_of([])[:10],
     "no frames at all": pcap_of([]),
     "is UDP to port 4791": one_frame(TCP_SEGMENT),
     "RoCE v1": one_frame(bytes(OUTER)[:12] + b"\x89\x15" + bytes(60)),

@@ -202,6 +202,10 @@ std::string Advice(std::string_view magic) {
       {"\x04\x22\x4D\x18", "lz4"},  {"BZh", "bzip2"},
       {"PK\x03\x04", "zip"},
   };
+  for (const std::string_view pcap :
+       {"\xD4\xC3\xB2\xA1", "\x4D\x3C\xB2\xA1", "\xA1\xB2\xC3\xD4", "\xA1\xB2\x3C\x4D"}) {
+    if (magic == pcap) return "it starts as a pcap file, but its header is cut off or damaged";
+  }
   for (const auto& [prefix, name] : kArchives) {
     if (magic.starts_with(prefix)) return "unpack this " + std::string(name) + " file first";
   }

@@ -20,6 +20,18 @@ void AddFileOption(CLI::App& app, const char* flag, std::string& path, const cha
   });
 }
 
+// CLI11's own refusal names no unit.
+template <typename T>
+CLI::Validator RangeIn(const char* unit, T least, T most) {
+  const CLI::Range range(least, most);
+  const auto check = [=](const std::string& value) {
+    if (range(value).empty()) return std::string();
+    return absl::StrCat("Value ", value, " not in range ", least, " to ", most,
+                        ": give a plain number of ", unit);
+  };
+  return {check, range.get_description()};
+}
+
 void AddCheckOptions(CLI::App& app, Arguments& arguments) {
   check::Arguments& check = arguments.check;
   app.add_option("FILE", check.file, "A pcap or pcapng file, or - for standard input");
@@ -57,7 +69,7 @@ void AddTopOptions(CLI::App& app, Arguments& arguments) {
   app.add_option("--interval", arguments.top.interval_seconds, "Seconds between updates")
       ->type_name("SECONDS")
       ->capture_default_str()
-      ->check(CLI::Range(0.05, 3600.0));
+      ->check(RangeIn("seconds", 0.05, 3600.0));
   app.add_option("--count", arguments.top.count, "Print so many updates as plain text (0: no end)")
       ->type_name("N");
 }
@@ -82,10 +94,10 @@ void AddConformOptions(CLI::App& app, Arguments& arguments) {
       ->needs(agent);
   app.add_option("--patience", options.patience_ms, "Milliseconds to wait for what must happen")
       ->capture_default_str()
-      ->check(CLI::Range(100, 60000));
+      ->check(RangeIn("milliseconds", 100, 60000));
   app.add_option("--quiet-time", options.quiet_ms, "Milliseconds to wait for what must not")
       ->capture_default_str()
-      ->check(CLI::Range(1, 60000));
+      ->check(RangeIn("milliseconds", 1, 60000));
   app.add_flag("--json", options.json, "Print JSON");
   AddFileOption(app, "--junit", options.junit, "Also write JUnit XML");
 }
