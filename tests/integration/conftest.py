@@ -1,5 +1,6 @@
 """The fixtures of the integration tests. harness/ has what they return."""
 
+import signal
 import tempfile
 from pathlib import Path
 
@@ -17,6 +18,10 @@ REPORTS = pytest.StashKey[sanitizers.Reports]()
 
 
 def pytest_configure(config):
+    # `&` and nohup ignore these. Programs would inherit that, but not a handler that does nothing.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     if sanitizers.in_build():
         folder = tempfile.TemporaryDirectory(prefix="uroce-reports.")
         config.add_cleanup(folder.cleanup)
