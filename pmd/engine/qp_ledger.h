@@ -15,6 +15,8 @@ class QpLedger {
  public:
   explicit QpLedger(size_t devices);
 
+  size_t devices() const { return closed_.size(); }
+
   bool valid() const { return table_.valid(); }
   int fd() const { return file_.get(); }
   roce::QpRecord* RecordOf(uint32_t qp) const { return table_.Find(qp); }

@@ -85,7 +85,7 @@ void XrcService::HandleTargets(ControlServer& server) {
 
 Answer<uint32_t> XrcService::OpenDomain(ProcessId process, const OpenXrcDomain& request,
                                         Message& message) {
-  if (request.device >= kMaxDevices) return {ENODEV};
+  if (request.device >= processes_.ledger().devices()) return {ENODEV};
   Domain domain{.device = request.device, .handles = {process}};
   if (!message.descriptors.empty()) {
     const int fd = message.descriptors.front().get();
