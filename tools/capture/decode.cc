@@ -336,7 +336,7 @@ class Decoder {
     // The BTH's fifth byte holds congestion bits, which switches may set.
     identity_ = Digest(Digest(identity_, Load32(captured.data())), captured.subspan(5, 7));
     if (!frame_.has_headers) return;
-    roce::ReadExtendedHeaders(&captured[roce::kBthBytes], packet);
+    roce::ReadExtendedHeaders(captured.data() + roce::kBthBytes, packet);
     identity_ = Digest(identity_, captured.first(header_bytes).subspan(roce::kBthBytes));
     const Bytes after_headers = captured.subspan(header_bytes);
     packet.payload =
