@@ -1,5 +1,6 @@
 """Measures both devices inside the guest, so that they pay for the same emulation."""
 
+import contextlib
 import re
 import statistics
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from .report import Report
 
 ROUNDS = 5
 MOST_ATTEMPTS = 6
+PATIENCE = 12.0
 NO_CLOCK = "Correlation coefficient"
 
 
@@ -69,7 +71,7 @@ def run_speed(lab: Lab, _: Network, guest: Guest, report: Report) -> None:
 
 def _measure(guest: Guest, measure: Measure, contender: Contender) -> float:
     """ib_send_lat -e fails if its first reply overtakes the completion of its first send, since it
-    takes any event for that completion's. So a failure is tried again."""
+    takes any event for that completion's. So a failure is tried again, as is a hang on Soft-RoCE."""
     for _attempt in range(MOST_ATTEMPTS):
         port = free_port()
         command = [*contender.prefix, *measure.command.split(), "-s", str(measure.size), "-F",
@@ -77,14 +79,16 @@ def _measure(guest: Guest, measure: Measure, contender: Contender) -> float:
         server = guest.start(*command, awaited=("tcp", port), meek=contender.meek)
         wait_until(lambda: server.listening or not server.running(), "the server")
         client = guest.start(*command, "127.0.0.1", meek=contender.meek)
-        wait_until(lambda: not (server.running() and client.running()), f"{contender.name}'s end")
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: not (server.running() and client.running()), "an end", PATIENCE)
+        rival_hung = server.running() and client.running() and contender is not UROCE
         result = client.wait(None, timeout=2)
         row = re.search(rf"^ {measure.size} .*", result.output, re.MULTILINE)
         outputs = f"{server.wait(None, timeout=2 if row else 0)}\n{result}"
         # Without the clock's rate it prints zeros.
         if row and result.status == 0 and NO_CLOCK not in result.output:
             return float(row[0].split()[measure.column])
-        if "Completion with error" not in outputs and NO_CLOCK not in outputs:
+        if not (rival_hung or "Completion with error" in outputs or NO_CLOCK in outputs):
             break
         print(f"          speed.{measure.name}  again on {contender.name}", flush=True)
     raise AssertionError(outputs)
