@@ -40,8 +40,8 @@ function(uroce_add_sanitized_target)
   else()
     set(programs uroce-engine uroce)
     # Optimising instrumented code takes longer than it saves, except where every packet passes.
-    target_compile_options(uroce_roce PRIVATE -O1)
-    target_compile_options(uroce_sim PRIVATE -O1)
+    target_compile_options(uroce_roce PRIVATE -Og)
+    target_compile_options(uroce_sim PRIVATE -Og)
     # These are mostly the templates of libraries, where a check of each pointer is slow to compile.
     list(TRANSFORM tests APPEND _tests OUTPUT_VARIABLE test_programs)
     set(call_checks $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)

@@ -6,7 +6,9 @@ set(digest_script ${CMAKE_CURRENT_SOURCE_DIR}/ipc/source_digest.cmake)
 add_custom_command(OUTPUT ${digest} DEPENDS ${shared_sources} ${digest_script} VERBATIM
                    COMMAND ${CMAKE_COMMAND} "-DINPUTS=${shared_sources}" -DOUTPUT=${digest}
                            -P ${digest_script})
+add_custom_target(uroce_source_digest DEPENDS ${digest})
 add_library(uroce_ipc STATIC ${ipc_sources} ${digest})
+add_dependencies(uroce_ipc uroce_source_digest)
 target_link_libraries(uroce_ipc PUBLIC uroce_roce PRIVATE ${CMAKE_DL_LIBS})
 
 uroce_sources(sources cm engine net sysfs)

@@ -67,8 +67,8 @@ def test_perftest(path, program, options):
 
 # perftest spins for a fifth of a second or more at each size, to measure the CPU's clock.
 @pytest.mark.parametrize("program", [
-    pytest.param(program, marks=pytest.mark.ci if program in ("ib_write_bw", "ib_send_lat")
-                 else pytest.mark.soak) for program in PERFTESTS])
+    pytest.param(program, marks=pytest.mark.ci if program == "ib_write_bw" else pytest.mark.soak)
+    for program in PERFTESTS])
 def test_perftest_at_every_size(path, program):
     _, client = run_pair(path, f"{program} -a -n 20")
     assert reported_sizes(client) == [2**power for power in range(1, 24)]
@@ -77,7 +77,8 @@ def test_perftest_at_every_size(path, program):
 @pytest.mark.ci
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_perftest_both_ways_on_eight_qps(path, operation):
-    _, client = run_pair(path, f"ib_{operation}_bw -q 8 -b")
+    # Without -N, perftest spends half a minute on finding its peak rate.
+    _, client = run_pair(path, f"ib_{operation}_bw -q 8 -b -N")
     assert reported_sizes(client) == [65536]
 
 
