@@ -14,7 +14,7 @@ from .report import Report
 
 ROUNDS = 5
 MOST_ATTEMPTS = 6
-PATIENCE = 12.0
+PATIENCE = 40.0
 NO_CLOCK = "Correlation coefficient"
 
 

@@ -29,8 +29,10 @@ bool IsWorthASpin(Runtime& runtime, const void* channel) {
   const std::lock_guard lock(runtime.node().mutex());
   const EventQueue* events = IdleQueue(runtime, channel);
   // A yield does not reach the engine.
-  return events != nullptr && !runtime.node().SendsThroughEngine() && events->Blocks() &&
-         runtime.event_spins().AllowsSpin();
+  if (events == nullptr || runtime.node().SendsThroughEngine() || !events->Blocks()) return false;
+  if (runtime.event_spins().AllowsSpin()) return true;
+  runtime.event_sleeps().OnSleep(pmd::Now());
+  return false;
 }
 
 std::optional<uint64_t> Spin(Runtime& runtime, const void* channel) {
@@ -41,7 +43,8 @@ std::optional<uint64_t> Spin(Runtime& runtime, const void* channel) {
   std::unique_lock lock(node.mutex());
   for (uint32_t looks = 1; EventQueue* events = IdleQueue(runtime, channel); ++looks) {
     element = events->Intercept([&] { runtime.progress().LookForEvent(); });
-    if (looks > 1 && node.now() - began > kLostCore) {
+    const roce::Duration awake = node.now() - began;
+    if (looks > 1 && awake > kLostCore && !(element && runtime.event_sleeps().Excuses(awake))) {
       record.OnFailure(kWeightOfLostCore);
       break;
     }
@@ -49,7 +52,7 @@ std::optional<uint64_t> Spin(Runtime& runtime, const void* channel) {
       if (looks > 1) record.OnSuccess();
       break;
     }
-    if (looks >= kFewestLooks && node.now() - began > kAwakeFor) {
+    if (looks >= kFewestLooks && awake > kAwakeFor) {
       record.OnFailure();
       break;
     }

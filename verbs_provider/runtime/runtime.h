@@ -7,6 +7,7 @@
 #include "verbs_provider/runtime/event_queue.h"
 #include "verbs_provider/runtime/node.h"
 #include "verbs_provider/runtime/progress.h"
+#include "verbs_provider/runtime/sleep_record.h"
 
 namespace uroce::verbs_provider {
 
@@ -28,6 +29,7 @@ class Runtime {
   EventQueue* FindEvents(const void* channel) const;
   void EndCompletionEvents();
   SpinRecord& event_spins() { return event_spins_; }
+  SleepRecord& event_sleeps() { return event_sleeps_; }
 
   // How many verbs objects of each kind the process has on each device.
   static constexpr size_t kMaxObjectKinds = 16;
@@ -40,6 +42,7 @@ class Runtime {
   Progress progress_;
   std::map<const void*, std::weak_ptr<EventQueue>> channels_;
   SpinRecord event_spins_;
+  SleepRecord event_sleeps_;
   std::array<std::array<uint32_t, kMaxObjectKinds>, pmd::kMaxDevices> object_counts_{};
   uint64_t locked_bytes_ = 0;
 };

@@ -264,8 +264,10 @@ int RequestNotification(ibv_cq* cq, int solicited_only) {
 }
 
 void OnCqEventRead(ibv_cq* cq) {
-  const auto lock = Context::Of(cq->context).Lock();
+  Context& context = Context::Of(cq->context);
+  const auto lock = context.Lock();
   Unwrap<Cq>(cq).events().OnRead();
+  context.runtime().event_sleeps().OnEvent(pmd::Now());
 }
 
 // It does not follow `channel`, whose context the program may have closed.
