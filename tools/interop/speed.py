@@ -71,7 +71,7 @@ def run_speed(lab: Lab, _: Network, guest: Guest, report: Report) -> None:
 
 def _measure(guest: Guest, measure: Measure, contender: Contender) -> float:
     """ib_send_lat -e fails if its first reply overtakes the completion of its first send, since it
-    takes any event for that completion's. So a failure is tried again, as is a hang on Soft-RoCE."""
+    takes any event for that completion's. So a failure is tried again, as is a rival's hang."""
     for _attempt in range(MOST_ATTEMPTS):
         port = free_port()
         command = [*contender.prefix, *measure.command.split(), "-s", str(measure.size), "-F",
