@@ -178,6 +178,7 @@ TEST(Exit, ComesWithTheProgramsLastThread) {
   // The thread that forks is the child's main thread. This one has no test to unwind through.
   std::thread([&] {
     const pid_t child = fork();
+    ASSERT_GE(child, 0);  // kill(-1) would reach every process.
     if (child == 0) {
       std::thread(outlive_the_main_thread, new Device).detach();
       pthread_exit(nullptr);
