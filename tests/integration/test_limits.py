@@ -301,6 +301,9 @@ def test_an_engines_table_runs_out_and_comes_back(lab, key):
     row, engine = ROWS[key], lab.engine().up()
     count, error = exhaust(lab, engine, EXHAUSTED[key], row.most + 1)
     assert count == row.most and row.past.startswith(f"`{error}`")
+    # The probe's children outlive it, with all that they hold. Until then `status` may be refused.
+    alone = re.compile(r"^processes +0$", re.MULTILINE)
+    wait_until(lambda: alone.search(engine.uroce("status", status=None).stdout), "their end")
     assert exhaust(lab, engine, EXHAUSTED[key], 5) == (5, "none")
 
 
