@@ -10,6 +10,7 @@ file(GLOB test_sources CONFIGURE_DEPENDS *.cc)
 add_executable(verbs_tests ${test_sources})
 target_link_libraries(verbs_tests PRIVATE verbs_support GTest::gtest_main ${CMAKE_DL_LIBS})
 target_compile_options(verbs_tests PRIVATE -O0)
+target_link_options(verbs_tests PRIVATE LINKER:--export-dynamic-symbol=sched_yield)
 
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(ibv_wr_flush infiniband/verbs.h UROCE_VERBS_HAVE_FLUSH)

@@ -36,7 +36,9 @@ int Cq::Poll(int most, Take take) {
       pause != Pause::kNone) {
     lock.unlock();
     progress.GiveWay(pause);
-    return 0;
+    // By now a peer may have answered and disconnected. The program must learn it in that order.
+    lock.lock();
+    if (queue_.empty()) progress.Poll(queue_);
   }
   if (queue_.overrun()) [[unlikely]] {
     Say(absl::StrCat(
