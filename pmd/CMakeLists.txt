@@ -2,7 +2,7 @@
 uroce_sources(ipc_sources ipc)
 file(GLOB_RECURSE shared_sources CONFIGURE_DEPENDS ipc/*.h ipc/*.cc ${PROJECT_SOURCE_DIR}/roce/*.h)
 set(digest ${CMAKE_CURRENT_BINARY_DIR}/source_digest.cc)
-set(digest_script ${CMAKE_CURRENT_SOURCE_DIR}/ipc/source_digest.cmake)
+set(digest_script ${CMAKE_CURRENT_SOURCE_DIR}/ipc/control/source_digest.cmake)
 add_custom_command(OUTPUT ${digest} DEPENDS ${shared_sources} ${digest_script} VERBATIM
                    COMMAND ${CMAKE_COMMAND} "-DINPUTS=${shared_sources}" -DOUTPUT=${digest}
                            -P ${digest_script})

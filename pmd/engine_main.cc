@@ -1,4 +1,5 @@
-// The engine's process. The `uroce` command starts it, as pmd/ipc/session_messages.h describes.
+// The engine's process. The `uroce` command starts it, as pmd/ipc/control/session_messages.h
+// describes.
 
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -11,7 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "pmd/ipc/runtime_folder.h"
+#include "pmd/ipc/os/runtime_folder.h"
 #include "pmd/lifetime/lifetime.h"
 #include "pmd/sysfs/sysfs_tree.h"
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "pmd/ipc/cm_messages.h"
+#include "pmd/ipc/control/cm_messages.h"
 
 namespace uroce::pmd::cm {
 

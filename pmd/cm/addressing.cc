@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "absl/strings/str_format.h"
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 
 namespace uroce::pmd::cm {
 namespace {

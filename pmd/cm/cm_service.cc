@@ -7,7 +7,7 @@
 #include <set>
 
 #include "pmd/cm/commands.h"
-#include "pmd/ipc/cm_messages.h"
+#include "pmd/ipc/control/cm_messages.h"
 #include "roce/wire/frame_builder.h"
 
 namespace uroce::pmd {

@@ -6,7 +6,7 @@
 
 #include "pmd/engine/control_server.h"
 #include "pmd/engine/event_loop.h"
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/settings/settings.h"
 #include "pmd/net/network.h"
 #include "roce/counters.h"
 #include "roce/wire/packet.h"

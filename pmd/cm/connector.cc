@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "roce/cm/ip_addressing.h"
 #include "roce/cm/timing.h"
 

@@ -6,7 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "pmd/cm/connector.h"
 #include "pmd/cm/responses.h"
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "roce/cm/ip_addressing.h"
 
 namespace uroce::pmd::cm {

@@ -9,7 +9,7 @@
 
 #include "pmd/cm/event_file.h"
 #include "pmd/cm/socket_address.h"
-#include "pmd/ipc/device_state.h"
+#include "pmd/ipc/control/device_state.h"
 #include "roce/cm/connection.h"
 
 namespace uroce::pmd::cm {

@@ -4,7 +4,7 @@
 #include <cerrno>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "roce/cm/ip_addressing.h"
 
 namespace uroce::pmd::cm {

@@ -8,9 +8,9 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/descriptor.h"
-#include "pmd/ipc/other_users.h"
-#include "pmd/ipc/ring.h"
+#include "pmd/ipc/os/descriptor.h"
+#include "pmd/ipc/os/other_users.h"
+#include "pmd/ipc/rings/ring.h"
 
 namespace uroce::pmd {
 namespace {

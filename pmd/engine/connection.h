@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "pmd/engine/event_loop.h"
-#include "pmd/ipc/channel.h"
+#include "pmd/ipc/control/channel.h"
 
 namespace uroce::pmd {
 

@@ -4,8 +4,8 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include "pmd/ipc/clock.h"
-#include "pmd/ipc/rendezvous.h"
+#include "pmd/ipc/control/rendezvous.h"
+#include "pmd/ipc/os/clock.h"
 
 namespace uroce::pmd {
 

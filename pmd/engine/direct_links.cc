@@ -1,6 +1,6 @@
 #include "pmd/engine/direct_links.h"
 
-#include "pmd/ipc/fault_messages.h"
+#include "pmd/ipc/control/fault_messages.h"
 
 namespace uroce::pmd {
 

@@ -7,7 +7,7 @@
 #include <map>
 #include <memory>
 
-#include "pmd/ipc/descriptor.h"
+#include "pmd/ipc/os/descriptor.h"
 #include "roce/time.h"
 
 namespace uroce::pmd {

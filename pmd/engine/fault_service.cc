@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "roce/nearest_word.h"
 
 namespace uroce::pmd {

@@ -1,8 +1,8 @@
 #include "pmd/engine/fault_stage.h"
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/capture_marks.h"
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
+#include "pmd/ipc/settings/capture_marks.h"
 
 namespace uroce::pmd {
 namespace {

@@ -6,7 +6,7 @@
 #include "pmd/engine/fault_service.h"
 #include "pmd/engine/verbs_service.h"
 #include "pmd/engine/xrc_service.h"
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 
 namespace uroce::pmd {
 namespace {

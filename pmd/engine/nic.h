@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "pmd/engine/control_server.h"
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/settings/settings.h"
 #include "pmd/net/network.h"
 #include "roce/counters.h"
 

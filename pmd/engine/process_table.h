@@ -7,8 +7,8 @@
 #include "absl/status/statusor.h"
 #include "pmd/engine/connection.h"
 #include "pmd/engine/qp_ledger.h"
-#include "pmd/ipc/doorbell.h"
-#include "pmd/ipc/verbs_messages.h"
+#include "pmd/ipc/control/verbs_messages.h"
+#include "pmd/ipc/rings/doorbell.h"
 
 namespace uroce::pmd {
 

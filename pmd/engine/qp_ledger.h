@@ -4,8 +4,8 @@
 #include <map>
 #include <vector>
 
-#include "pmd/ipc/qp_record_table.h"
-#include "pmd/ipc/stats_messages.h"
+#include "pmd/ipc/control/stats_messages.h"
+#include "pmd/ipc/rings/qp_record_table.h"
 
 namespace uroce::pmd {
 

@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "pmd/engine/qp_ledger.h"
-#include "pmd/ipc/verbs_messages.h"
+#include "pmd/ipc/control/verbs_messages.h"
 
 namespace uroce::pmd {
 

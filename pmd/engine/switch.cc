@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "pmd/ipc/clock.h"
-#include "pmd/ipc/fault_messages.h"
-#include "pmd/ipc/strict_freedoms.h"
+#include "pmd/ipc/control/fault_messages.h"
+#include "pmd/ipc/os/clock.h"
+#include "pmd/ipc/settings/strict_freedoms.h"
 #include "roce/wire/icrc.h"
 
 namespace uroce::pmd {

@@ -10,7 +10,7 @@
 #include "pmd/engine/fault_stage.h"
 #include "pmd/engine/process_table.h"
 #include "pmd/engine/qp_table.h"
-#include "pmd/ipc/ring_copier.h"
+#include "pmd/ipc/rings/ring_copier.h"
 #include "pmd/net/dpdk.h"
 #include "pmd/net/network.h"
 

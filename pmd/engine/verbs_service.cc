@@ -1,6 +1,6 @@
 #include "pmd/engine/verbs_service.h"
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 
 namespace uroce::pmd {
 namespace {

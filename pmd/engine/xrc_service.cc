@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 
 namespace uroce::pmd {
 namespace {

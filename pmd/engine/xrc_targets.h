@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "pmd/engine/switch.h"
-#include "pmd/ipc/xrc_messages.h"
+#include "pmd/ipc/control/xrc_messages.h"
 #include "roce/transport/adapter.h"
 
 namespace uroce::pmd {

@@ -1,8 +1,8 @@
 #include "pmd/lifetime/lifetime.h"
 
-#include "pmd/ipc/clock.h"
-#include "pmd/ipc/runtime_folder.h"
-#include "pmd/ipc/source_digest.h"
+#include "pmd/ipc/control/source_digest.h"
+#include "pmd/ipc/os/clock.h"
+#include "pmd/ipc/os/runtime_folder.h"
 #include "pmd/lifetime/stats_service.h"
 #include "sim/faults.h"
 

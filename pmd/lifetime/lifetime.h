@@ -5,7 +5,7 @@
 
 #include "pmd/engine/control_server.h"
 #include "pmd/engine/nic.h"
-#include "pmd/ipc/session_messages.h"
+#include "pmd/ipc/control/session_messages.h"
 
 namespace uroce::pmd {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "pmd/engine/process_table.h"
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 
 namespace uroce::pmd {
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/settings/settings.h"
 #include "roce/wire/address.h"
 #include "roce/wire/bytes.h"
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "pmd/ipc/device_state.h"
+#include "pmd/ipc/control/device_state.h"
 #include "pmd/net/dpdk.h"
 #include "roce/counters.h"
 

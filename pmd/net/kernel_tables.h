@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "pmd/ipc/device_state.h"
+#include "pmd/ipc/control/device_state.h"
 #include "pmd/net/netlink.h"
 
 namespace uroce::pmd {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "pmd/engine/event_loop.h"
-#include "pmd/ipc/descriptor.h"
+#include "pmd/ipc/os/descriptor.h"
 #include "roce/wire/address.h"
 
 namespace uroce::pmd {

@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "pmd/engine/event_loop.h"
-#include "pmd/ipc/device_state.h"
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/control/device_state.h"
+#include "pmd/ipc/settings/settings.h"
 #include "roce/counters.h"
 
 struct rte_mbuf;

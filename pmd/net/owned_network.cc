@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 
 namespace uroce::pmd {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "pmd/net/eal.h"
 #include "pmd/net/interface_network.h"
 #include "pmd/net/pause_gate.h"

@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "pmd/net/libc_overrides.h"
 #include "pmd/net/sockets.h"
 #include "roce/wire/pause.h"

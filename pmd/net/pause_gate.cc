@@ -5,7 +5,7 @@
 #include <net/if.h>
 #include <sys/ioctl.h>
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "pmd/net/ethernet.h"
 #include "pmd/net/sockets.h"
 #include "roce/wire/pause.h"

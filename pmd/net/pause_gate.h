@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "pmd/engine/event_loop.h"
-#include "pmd/ipc/pause_records.h"
+#include "pmd/ipc/rings/pause_records.h"
 #include "pmd/net/dpdk.h"
 #include "roce/counters.h"
 

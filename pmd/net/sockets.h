@@ -7,7 +7,7 @@
 #include <functional>
 #include <vector>
 
-#include "pmd/ipc/descriptor.h"
+#include "pmd/ipc/os/descriptor.h"
 #include "roce/wire/address.h"
 
 namespace uroce::pmd {

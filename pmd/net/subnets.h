@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/settings/settings.h"
 #include "roce/wire/packet.h"
 
 namespace uroce::pmd {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "pmd/ipc/device_state.h"
+#include "pmd/ipc/control/device_state.h"
 #include "pmd/net/dpdk.h"
 #include "pmd/net/sockets.h"
 #include "roce/counters.h"

@@ -6,7 +6,7 @@
 #include <sys/un.h>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/counter_files.h"
+#include "pmd/ipc/control/counter_files.h"
 #include "pmd/sysfs/tree_writer.h"
 
 namespace uroce::pmd {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "pmd/engine/event_loop.h"
-#include "pmd/ipc/stats_messages.h"
+#include "pmd/ipc/control/stats_messages.h"
 
 namespace uroce::pmd {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "pmd/ipc/device_state.h"
+#include "pmd/ipc/control/device_state.h"
 
 namespace uroce::pmd {
 

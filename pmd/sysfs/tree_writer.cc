@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/descriptor.h"
+#include "pmd/ipc/os/descriptor.h"
 
 namespace uroce::pmd {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "roce/memory/memory.h"
 #include "roce/queues/completion.h"
-#include "roce/transport/path.h"
+#include "roce/wire/path.h"
 
 namespace uroce::roce {
 

@@ -5,7 +5,7 @@
 
 #include "roce/transport/diagnostics.h"
 #include "roce/transport/link.h"
-#include "roce/transport/path.h"
+#include "roce/wire/path.h"
 
 namespace uroce::roce {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "roce/time.h"
-#include "roce/transport/path.h"
+#include "roce/wire/path.h"
 
 namespace uroce::roce {
 

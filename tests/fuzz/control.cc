@@ -8,8 +8,8 @@
 
 #include "pmd/engine/nic.h"
 #include "pmd/engine/process_table.h"
-#include "pmd/ipc/fault_messages.h"
-#include "pmd/ipc/xrc_messages.h"
+#include "pmd/ipc/control/fault_messages.h"
+#include "pmd/ipc/control/xrc_messages.h"
 #include "roce/wire/frame_builder.h"
 #include "tests/fuzz/fake_engine.h"
 #include "tests/fuzz/frames.h"

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "pmd/ipc/descriptor.h"
+#include "pmd/ipc/os/descriptor.h"
 
 namespace uroce::fuzz {
 

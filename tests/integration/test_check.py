@@ -71,7 +71,7 @@ def test_regenerating_gives_the_committed_captures(tmp_path):
                 if file.suffix in (".pcap", ".json") and file.parent.name != "soft-roce"}
 
     subprocess.run([BUILD / "tests/pcaps/make_pcaps", tmp_path], check=True, timeout=60)
-    subprocess.run([sys.executable, SOURCE / "tools/derive_pcaps.py", tmp_path], check=True,
+    subprocess.run([sys.executable, SOURCE / "dev/derive_pcaps.py", tmp_path], check=True,
                    env={**os.environ, "PYTHONPATH": str(SOURCE / "tests/integration")}, timeout=60)
     assert contents(tmp_path) == contents(PCAPS), "if the change is meant: ninja -C build pcaps"
 

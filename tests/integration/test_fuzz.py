@@ -37,7 +37,7 @@ def test_an_outsize_scenario_is_refused(tmp_path, refusal):
 
 @pytest.mark.soak
 def test_each_fuzzer_runs_and_finds_nothing():
-    result = subprocess.run([sys.executable, SOURCE / "tools/fuzz.py", "--seconds", "10"],
+    result = subprocess.run([sys.executable, SOURCE / "dev/fuzz.py", "--seconds", "10"],
                             capture_output=True, text=True, timeout=3600)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
     rows = [line.split() for line in result.stdout.splitlines() if line.endswith(" none")]

@@ -11,7 +11,7 @@ from harness import BUILD, SOURCE, finish_pair, free_port
 from harness.packets import pcap_of, read_packets
 from harness.rdma_cm import start_server
 
-sys.path.append(str(SOURCE / "tools"))
+sys.path.append(str(SOURCE / "dev"))
 from interop import guest, programs  # noqa: E402
 
 FOLDER = SOURCE / "pcaps/soft-roce"

@@ -5,5 +5,5 @@ add_custom_target(
   pcaps
   COMMAND make_pcaps pcaps
   COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=tests/integration /usr/bin/python3
-          tools/derive_pcaps.py pcaps
+          dev/derive_pcaps.py pcaps
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

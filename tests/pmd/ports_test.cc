@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "pmd/net/interface_network.h"
 #include "pmd/net/ip_host.h"
 #include "pmd/net/ipv4_id.h"

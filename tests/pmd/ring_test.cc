@@ -1,11 +1,11 @@
-#include "pmd/ipc/ring.h"
+#include "pmd/ipc/rings/ring.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <vector>
 
-#include "pmd/ipc/ring_copier.h"
+#include "pmd/ipc/rings/ring_copier.h"
 #include "roce/mix.h"
 
 namespace uroce::pmd {

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "pmd/ipc/descriptor.h"
+#include "pmd/ipc/os/descriptor.h"
 #include "verbs_provider/shim/event_socket.h"
 
 namespace uroce::verbs_provider {

@@ -10,8 +10,8 @@
 #include <thread>
 #include <vector>
 
-#include "pmd/ipc/doorbell.h"
-#include "pmd/ipc/ring.h"
+#include "pmd/ipc/rings/doorbell.h"
+#include "pmd/ipc/rings/ring.h"
 #include "roce/mix.h"
 
 // ThreadSanitizer knows memory by its address, so both ends get the same mapping of their file.

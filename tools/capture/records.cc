@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "pmd/ipc/capture_marks.h"
+#include "pmd/ipc/settings/capture_marks.h"
 
 namespace uroce::capture {
 namespace {

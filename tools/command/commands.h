@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/settings/settings.h"
 #include "tools/stats/command.h"
 
 // The subcommands. Each returns its exit status.

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/settings/settings.h"
 
 namespace uroce::tools {
 

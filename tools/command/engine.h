@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "pmd/ipc/session_messages.h"
-#include "pmd/ipc/settings.h"
-#include "pmd/ipc/stats_messages.h"
+#include "pmd/ipc/control/session_messages.h"
+#include "pmd/ipc/control/stats_messages.h"
+#include "pmd/ipc/settings/settings.h"
 #include "tools/command/installation.h"
 
 namespace uroce::tools {

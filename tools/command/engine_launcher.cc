@@ -10,8 +10,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/runtime_folder.h"
-#include "pmd/ipc/session_messages.h"
+#include "pmd/ipc/control/session_messages.h"
+#include "pmd/ipc/os/runtime_folder.h"
 #include "tools/command/installation.h"
 
 namespace uroce::tools {

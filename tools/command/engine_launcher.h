@@ -3,8 +3,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "pmd/ipc/channel.h"
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/control/channel.h"
+#include "pmd/ipc/settings/settings.h"
 
 namespace uroce::tools {
 

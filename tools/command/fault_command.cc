@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "pmd/ipc/fault_messages.h"
-#include "pmd/ipc/rendezvous.h"
+#include "pmd/ipc/control/fault_messages.h"
+#include "pmd/ipc/control/rendezvous.h"
 #include "sim/faults.h"
 #include "tools/command/engine.h"
 #include "tools/command/report.h"

@@ -13,9 +13,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "pmd/ipc/rendezvous.h"
-#include "pmd/ipc/runtime_folder.h"
-#include "pmd/ipc/variables.h"
+#include "pmd/ipc/control/rendezvous.h"
+#include "pmd/ipc/os/runtime_folder.h"
+#include "pmd/ipc/settings/variables.h"
 
 namespace uroce::tools {
 namespace {

@@ -1,5 +1,5 @@
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/runtime_folder.h"
+#include "pmd/ipc/os/runtime_folder.h"
 #include "tools/command/child_process.h"
 #include "tools/command/commands.h"
 #include "tools/command/engine.h"

@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/other_users.h"
-#include "pmd/ipc/rendezvous.h"
+#include "pmd/ipc/control/rendezvous.h"
+#include "pmd/ipc/os/other_users.h"
 #include "sim/faults.h"
 #include "tools/command/config_file.h"
 #include "tools/command/installation.h"

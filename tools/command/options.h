@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/settings/settings.h"
 
 namespace uroce::tools {
 

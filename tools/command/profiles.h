@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/settings/settings.h"
 
 namespace uroce::tools {
 

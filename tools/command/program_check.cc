@@ -13,7 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "pmd/ipc/descriptor.h"
+#include "pmd/ipc/os/descriptor.h"
 
 namespace uroce::tools {
 namespace {

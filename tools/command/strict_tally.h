@@ -3,8 +3,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "pmd/ipc/descriptor.h"
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/os/descriptor.h"
+#include "pmd/ipc/settings/settings.h"
 #include "tools/command/installation.h"
 
 namespace uroce::tools {

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "pmd/ipc/descriptor.h"
+#include "pmd/ipc/os/descriptor.h"
 
 namespace uroce::tools {
 namespace {

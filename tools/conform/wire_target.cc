@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/descriptor.h"
+#include "pmd/ipc/os/descriptor.h"
 #include "roce/wire/frame_builder.h"
 #include "tools/conform/socket_address.h"
 #include "tools/conform/target.h"

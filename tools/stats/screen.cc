@@ -11,7 +11,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 
 namespace uroce::stats {
 namespace {

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/shared_memory.h"
+#include "pmd/ipc/os/shared_memory.h"
 
 namespace uroce::stats {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "pmd/ipc/stats_messages.h"
+#include "pmd/ipc/control/stats_messages.h"
 
 namespace uroce::stats {
 

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "tools/report/output.h"
 #include "tools/report/terminal.h"
 #include "tools/report/text.h"

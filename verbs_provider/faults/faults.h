@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pmd/ipc/fault_messages.h"
-#include "pmd/ipc/ring.h"
+#include "pmd/ipc/control/fault_messages.h"
+#include "pmd/ipc/rings/ring.h"
 #include "roce/transport/adapter.h"
 #include "verbs_provider/runtime/engine_client.h"
 

@@ -3,8 +3,8 @@
 #include <pthread.h>
 
 #include "absl/strings/strip.h"
-#include "pmd/ipc/rendezvous.h"
-#include "pmd/ipc/source_digest.h"
+#include "pmd/ipc/control/rendezvous.h"
+#include "pmd/ipc/control/source_digest.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/runtime/uncancellable.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "pmd/ipc/cm_messages.h"
+#include "pmd/ipc/control/cm_messages.h"
 #include "verbs_provider/runtime/guarded_channel.h"
 
 namespace uroce::verbs_provider {

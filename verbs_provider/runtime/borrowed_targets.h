@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "pmd/ipc/xrc_messages.h"
+#include "pmd/ipc/control/xrc_messages.h"
 #include "roce/transport/adapter.h"
 #include "verbs_provider/runtime/event_source.h"
 #include "verbs_provider/runtime/peer_link.h"

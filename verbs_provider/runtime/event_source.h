@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pmd/ipc/device_state.h"
+#include "pmd/ipc/control/device_state.h"
 #include "roce/transport/host.h"
 
 namespace uroce::verbs_provider {

@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <optional>
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "verbs_provider/runtime/held_signals.h"
 
 namespace uroce::verbs_provider {

@@ -5,7 +5,7 @@
 
 #include <new>
 
-#include "pmd/ipc/channel.h"
+#include "pmd/ipc/control/channel.h"
 
 namespace uroce::verbs_provider {
 

@@ -6,7 +6,7 @@
 #include <csetjmp>
 #include <csignal>
 
-#include "pmd/ipc/cache.h"
+#include "pmd/ipc/os/cache.h"
 
 namespace uroce::verbs_provider {
 namespace {

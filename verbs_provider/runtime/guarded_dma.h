@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pmd/ipc/ring_copier.h"
+#include "pmd/ipc/rings/ring_copier.h"
 #include "roce/memory/dma.h"
 
 namespace uroce::verbs_provider {

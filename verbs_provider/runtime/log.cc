@@ -12,9 +12,9 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/clock.h"
-#include "pmd/ipc/descriptor.h"
-#include "pmd/ipc/variables.h"
+#include "pmd/ipc/os/clock.h"
+#include "pmd/ipc/os/descriptor.h"
+#include "pmd/ipc/settings/variables.h"
 #include "roce/mix.h"
 #include "verbs_provider/runtime/uncancellable.h"
 

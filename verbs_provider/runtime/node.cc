@@ -6,7 +6,7 @@
 
 #include <limits>
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "verbs_provider/faults/faults.h"
 #include "verbs_provider/runtime/log.h"
 

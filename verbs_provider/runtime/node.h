@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "pmd/ipc/settings.h"
+#include "pmd/ipc/settings/settings.h"
 #include "verbs_provider/runtime/ack_delay.h"
 #include "verbs_provider/runtime/borrowed_targets.h"
 #include "verbs_provider/runtime/guarded_dma.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "pmd/ipc/fault_messages.h"
+#include "pmd/ipc/control/fault_messages.h"
 
 namespace uroce::verbs_provider {
 namespace {

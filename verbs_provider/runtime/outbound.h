@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "pmd/ipc/qp_record_table.h"
+#include "pmd/ipc/rings/qp_record_table.h"
 #include "roce/transport/adapter.h"
 #include "verbs_provider/runtime/engine_client.h"
 #include "verbs_provider/runtime/peer_link.h"

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "pmd/ipc/doorbell.h"
-#include "pmd/ipc/verbs_messages.h"
+#include "pmd/ipc/control/verbs_messages.h"
+#include "pmd/ipc/rings/doorbell.h"
 #include "roce/transport/link.h"
 
 namespace uroce::verbs_provider {

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "verbs_provider/runtime/held_signals.h"
 #include "verbs_provider/runtime/last_thread.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pmd/ipc/qp_record_table.h"
-#include "pmd/ipc/stats_messages.h"
+#include "pmd/ipc/control/stats_messages.h"
+#include "pmd/ipc/rings/qp_record_table.h"
 #include "verbs_provider/runtime/engine_client.h"
 
 namespace uroce::verbs_provider {

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/rendezvous.h"
-#include "pmd/ipc/source_digest.h"
+#include "pmd/ipc/control/rendezvous.h"
+#include "pmd/ipc/control/source_digest.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {

@@ -6,7 +6,7 @@
 
 #include <cerrno>
 
-#include "pmd/ipc/standard_streams.h"
+#include "pmd/ipc/os/standard_streams.h"
 
 namespace uroce::verbs_provider {
 

@@ -12,8 +12,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "pmd/ipc/counter_files.h"
-#include "pmd/ipc/variables.h"
+#include "pmd/ipc/control/counter_files.h"
+#include "pmd/ipc/settings/variables.h"
 
 namespace uroce::shim {
 namespace {

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/descriptor.h"
-#include "pmd/ipc/variables.h"
+#include "pmd/ipc/os/descriptor.h"
+#include "pmd/ipc/settings/variables.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/runtime/uncancellable.h"
 

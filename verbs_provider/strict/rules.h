@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "pmd/ipc/strict_freedoms.h"
+#include "pmd/ipc/settings/strict_freedoms.h"
 #include "roce/nearest_word.h"
 
 namespace uroce::verbs_provider::strict {

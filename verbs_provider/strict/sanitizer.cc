@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "verbs_provider/strict/hooks.h"
 #include "verbs_provider/strict/process_hooks.h"
 #include "verbs_provider/verbs/qp.h"

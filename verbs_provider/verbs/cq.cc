@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <endian.h>
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "verbs_provider/runtime/event_wait.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/shim/event_hook.h"

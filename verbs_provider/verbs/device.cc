@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "pmd/ipc/clock.h"
+#include "pmd/ipc/os/clock.h"
 #include "verbs_provider/verbs/context.h"
 #include "verbs_provider/verbs/operations.h"
 

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "pmd/ipc/xrc_messages.h"
+#include "pmd/ipc/control/xrc_messages.h"
 #include "verbs_provider/verbs/operations.h"
 
 namespace uroce::verbs_provider {

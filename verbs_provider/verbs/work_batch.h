@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "pmd/ipc/profile.h"
+#include "pmd/ipc/settings/profile.h"
 #include "roce/transport/queue_pair.h"
 #include "verbs_provider/verbs/private_abi.h"
 

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "pmd/ipc/control/verbs_messages.h"
+
+// What the command, the engine and the processes say to each other about faults.
+namespace uroce::pmd {
+
+inline constexpr size_t kMaxFaultSpecs = 16;
+inline constexpr size_t kMaxFaultSpecBytes = 256;
+
+// Text inside a message's body. What does not fit is cut off.
+template <size_t kBytes>
+struct ShortText {
+  std::array<char, kBytes> bytes{};
+
+  static ShortText Of(std::string_view text) {
+    ShortText result;
+    text.copy(result.bytes.data(), kBytes);
+    return result;
+  }
+  std::string_view view() const { return {bytes.begin(), std::ranges::find(bytes, '\0')}; }
+};
+
+// From the command. Text: the specs, each ended by a NUL. The reply comes once the change is in
+// force, and its text lists the faults. A refusal's text is for the user.
+struct ChangeFaults {
+  static constexpr uint16_t kType = kVerbsMessages + 0x40;
+  enum class Action : uint8_t { kList, kReplace, kAdd, kRemove };
+  struct Reply {
+    uint64_t seed;
+    pid_t lagging_pid;  // A process that has not taken the change in time, or 0.
+  };
+  Action action = Action::kList;
+  uint8_t has_seed = 0;
+  uint64_t seed = 0;
+};
+
+// A `fail=` fault that is in force for a process.
+struct VerbFault {
+  struct Calls {
+    uint64_t first;
+    uint64_t last;
+  };
+  uint64_t id;  // Its calls are counted for as long as this stays the same.
+  ShortText<24> verb;
+  int error;
+  std::array<Calls, 16> calls;  // From 1.
+};
+
+// A notice, which the process answers with ConfirmFaults.
+struct FaultsChanged {
+  static constexpr uint16_t kType = kVerbsMessages + 0xC0;
+  uint64_t version;
+  uint8_t any;
+  std::array<VerbFault, kMaxFaultSpecs> verbs;  // Those without an error are unused.
+};
+
+// The first request after Attach.
+struct Introduce {
+  static constexpr uint16_t kType = kVerbsMessages + 0x41;
+  using Reply = FaultsChanged;
+  uint64_t identity;  // The same in each run of a program.
+  ShortText<kMaxFaultSpecBytes> name;
+};
+
+struct ConfirmFaults {
+  static constexpr uint16_t kType = kVerbsMessages + 0x42;
+  using Reply = Empty;
+  uint64_t version;
+};
+
+// The reply's text says which fault has struck the QP's connection lately, or is empty.
+struct BlameFault {
+  static constexpr uint16_t kType = kVerbsMessages + 0x43;
+  using Reply = Empty;
+  uint32_t qp;
+};
+
+// A notice, after which the engine drops the process. Its text is the reason.
+struct DeviceFailed {
+  static constexpr uint16_t kType = kVerbsMessages + 0xC1;
+};
+
+// The tag of a record of RecordKind::kFault.
+enum FaultAction : uint32_t {
+  kWithholdReceive,  // The record is a frame that must find no receive posted.
+  kFailQp,           // The record is a QpFault.
+};
+struct QpFault {
+  uint32_t qp;
+  ShortText<kMaxFaultSpecBytes> spec;
+};
+
+// These four, in this order, move a direct ring to the engine. The engine reads the new ring only
+// once the old one has been read to its end, so no frame is lost or overtaken.
+
+// A notice to the writer.
+struct LinkMustMove {
+  static constexpr uint16_t kType = kVerbsMessages + 0xC2;
+  ProcessId reader;
+};
+// The writer has published all that it will write. The reply is as to OpenLink.
+struct MoveLink {
+  static constexpr uint16_t kType = kVerbsMessages + 0x44;
+  using Reply = OpenLink::Reply;
+  ProcessId reader;
+};
+// A notice to the reader.
+struct LinkEnded {
+  static constexpr uint16_t kType = kVerbsMessages + 0xC3;
+  ProcessId writer;
+};
+struct LinkDrained {
+  static constexpr uint16_t kType = kVerbsMessages + 0x45;
+  using Reply = Empty;
+  ProcessId writer;
+};
+
+}  // namespace uroce::pmd

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+
+#include "pmd/ipc/control/verbs_messages.h"
+#include "roce/transport/qp_record.h"
+
+// How the engine gives out its counters.
+namespace uroce::pmd {
+
+// The reply's descriptor is the memory of a QpRecordTable.
+struct GetQpRecords {
+  static constexpr uint16_t kType = kSessionMessages + 0x40;
+  using Reply = Empty;
+};
+
+struct DeviceStats {
+  roce::Counters counters;
+  roce::Details details;
+  uint32_t qps = 0;
+  uint32_t times_link_went_down = 0;
+  bool link_up = false;
+};
+
+struct ProcessStats {
+  roce::Counters counters;
+  ProcessId id = 0;
+  pid_t pid = 0;
+  uint32_t qps = 0;
+};
+
+// The reply's descriptor is a memory file with so many QpRecords, and then so many ProcessStats.
+// There is none if it would be empty.
+struct GetStats {
+  static constexpr uint16_t kType = kSessionMessages + 0x41;
+  struct Reply {
+    roce::Time taken;
+    roce::Counters totals;
+    std::array<DeviceStats, kMaxDevices> device_stats;
+    uint32_t devices = 0;
+    uint32_t qps = 0;
+    uint32_t processes = 0;
+
+    size_t FileBytes() const {
+      return qps * sizeof(roce::QpRecord) + processes * sizeof(ProcessStats);
+    }
+  };
+};
+
+}  // namespace uroce::pmd

@@ -1,0 +1,95 @@
+#include "pmd/ipc/settings/profile.h"
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "pmd/ipc/control/verbs_messages.h"
+
+namespace uroce::pmd {
+namespace {
+
+static_assert(Profile{}.max_qp == kMaxQps && Profile{}.max_mcast_grp == kMaxMulticastGroups);
+
+using enum ProfileKey::Type;
+
+constexpr ProfileKey kKeys[] = {
+    {"limits", "max_mtu", kMtu, &Profile::max_mtu},
+    {"limits", "max_msg_sz", kBytes, &Profile::max_msg_sz, 4096},
+    {"limits", "max_qp", kCount, &Profile::max_qp, 1},
+    {"limits", "max_qp_wr", kCount, &Profile::max_qp_wr, 1},
+    {"limits", "max_sge", kCount, &Profile::max_sge, 1},
+    {"limits", "max_sge_rd", kCount, &Profile::max_sge_rd, 1},
+    {"limits", "max_inline_data", kBytes, &Profile::max_inline_data},
+    {"limits", "max_qp_rd_atom", kCount, &Profile::max_qp_rd_atom},
+    {"limits", "max_qp_init_rd_atom", kCount, &Profile::max_qp_init_rd_atom},
+    {"limits", "max_cq", kCount, &Profile::max_cq, 1},
+    {"limits", "max_cqe", kCount, &Profile::max_cqe, 1},
+    {"limits", "max_pd", kCount, &Profile::max_pd, 1},
+    {"limits", "max_mr", kCount, &Profile::max_mr, 1},
+    {"limits", "max_mr_size", kBytes, &Profile::max_mr_size, 1},
+    {"limits", "max_mw", kCount, &Profile::max_mw},
+    {"limits", "max_ah", kCount, &Profile::max_ah},
+    {"limits", "max_srq", kCount, &Profile::max_srq},
+    {"limits", "max_srq_wr", kCount, &Profile::max_srq_wr},
+    {"limits", "max_srq_sge", kCount, &Profile::max_srq_sge},
+    {"limits", "max_mcast_grp", kCount, &Profile::max_mcast_grp},
+    {"limits", "max_mcast_qp_attach", kCount, &Profile::max_mcast_qp_attach},
+    {"limits", "max_dm_size", kBytes, &Profile::max_dm_size},
+    {"limits", "locked_memory", kBytes, &Profile::locked_memory},
+    {"capabilities", "uc", kFlag, &Profile::uc},
+    {"capabilities", "xrc", kFlag, &Profile::xrc},
+    {"capabilities", "atomics", kFlag, &Profile::atomics},
+    {"capabilities", "atomic_write", kFlag, &Profile::atomic_write},
+    {"capabilities", "flush", kFlag, &Profile::flush},
+    {"capabilities", "on_demand_paging", kFlag, &Profile::on_demand_paging},
+    {"capabilities", "relaxed_ordering", kFlag, &Profile::relaxed_ordering},
+    {"capabilities", "srq_resize", kFlag, &Profile::srq_resize},
+    {"capabilities", "completion_timestamps", kFlag, &Profile::completion_timestamps},
+    {"capabilities", "extended_qp", kFlag, &Profile::extended_qp},
+    {"capabilities", "null_mr", kFlag, &Profile::null_mr},
+    {"capabilities", "parent_domains", kFlag, &Profile::parent_domains},
+    {"gids", "roce_v1", kFlag, &Profile::roce_v1},
+    {"quirks", "distinct_keys", kFlag, &Profile::distinct_keys},
+    {"quirks", "inline_errno", kErrno, &Profile::inline_errno},
+    {"quirks", "sge_errno", kErrno, &Profile::sge_errno},
+    {"quirks", "min_ack_timeout", kExponent, &Profile::min_ack_timeout},
+    {"link", "rate", kRate, &Profile::link_bits_per_second},
+    {"link", "share_without_relaxed_ordering", kShare, &Profile::strict_ordering_share},
+};
+
+}  // namespace
+
+uint64_t ProfileKey::Get(const Profile& profile) const {
+  return std::visit([&](auto field) { return static_cast<uint64_t>(profile.*field); }, member);
+}
+
+void ProfileKey::Set(uint64_t value, Profile& profile) const {
+  std::visit([&]<typename T>(T Profile::*field) { profile.*field = static_cast<T>(value); },
+             member);
+}
+
+std::span<const ProfileKey> AllProfileKeys() { return kKeys; }
+
+std::string Serialize(const Profile& profile) {
+  std::string text;
+  for (const ProfileKey& key : kKeys) {
+    if (key.Get(profile) == key.Get({})) continue;
+    absl::StrAppend(&text, text.empty() ? "" : ",", key.name, "=", key.Get(profile));
+  }
+  return text;
+}
+
+bool Deserialize(const std::string& text, Profile& profile) {
+  for (const absl::string_view entry : absl::StrSplit(text, ',', absl::SkipEmpty())) {
+    const std::pair<std::string, std::string> parts = absl::StrSplit(entry, '=');
+    const auto* key = std::ranges::find(kKeys, parts.first, &ProfileKey::name);
+    uint64_t value = 0;
+    if (key == std::end(kKeys) || !absl::SimpleAtoi(parts.second, &value)) return false;
+    key->Set(value, profile);
+  }
+  return true;
+}
+
+}  // namespace uroce::pmd

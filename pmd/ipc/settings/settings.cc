@@ -1,0 +1,208 @@
+#include "pmd/ipc/settings/settings.h"
+
+#include <net/if.h>
+
+#include <algorithm>
+#include <climits>
+#include <limits>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "pmd/ipc/control/device_state.h"
+#include "pmd/ipc/control/rendezvous.h"
+
+namespace uroce::pmd {
+namespace {
+
+constexpr uint32_t kMinEthernetMtu = roce::kMinPathMtu + roce::kMtuHeaderAllowance;
+constexpr uint32_t kMaxEthernetMtu = 65535;
+constexpr size_t kMaxValueBytes = PATH_MAX - 1;
+constexpr size_t kMaxListValueBytes = 256;
+constexpr size_t kMaxListValues = 32;
+constexpr char kProfileValuesKey[] = "profile-values";
+
+using Pair = std::pair<std::string, std::string>;
+
+template <uint64_t kLeast, uint64_t kMost>
+std::string CheckNumber(const std::string& value) {
+  uint64_t number = 0;
+  if (absl::SimpleAtoi(value, &number) && number >= kLeast && number <= kMost) return "";
+  return absl::StrCat("'", value, "' is not a whole number from ", kLeast, " to ", kMost);
+}
+
+std::string CheckName(const std::string& value) {
+  if (value.size() <= kMaxEngineNameBytes && std::ranges::none_of(value, absl::ascii_iscntrl)) {
+    return "";
+  }
+  return absl::StrCat("a name has at most ", kMaxEngineNameBytes,
+                      " bytes, and no control character");
+}
+
+std::string CheckInterface(const std::string& value) {
+  if (value.size() < IF_NAMESIZE) return "";
+  return absl::StrCat("no interface is named '", value, "': `ip link` lists them");
+}
+
+std::string CheckAddress(const std::string& value) {
+  const std::optional<roce::Gid> address = roce::Gid::Parse(value);
+  if (address && !address->IsZero() && !address->IsMulticast() &&
+      *address != roce::Gid::FromIpv4(0)) {
+    return "";
+  }
+  return absl::StrCat("'", value, "' is not a unicast IPv4 or IPv6 address");
+}
+
+// The port itself judges what follows a comma.
+std::string CheckAddressAndPrefix(const std::string& value) {
+  const Pair parts = absl::StrSplit(value.substr(0, value.find(',')), absl::MaxSplits('/', 1));
+  if (std::string problem = CheckAddress(parts.first); !problem.empty()) return problem;
+  const bool ipv4 = roce::Gid::Parse(parts.first)->IsIpv4();
+  if ((ipv4 ? CheckNumber<0, 32> : CheckNumber<0, 128>)(parts.second).empty()) return "";
+  return absl::StrCat("'", value, "' needs a prefix length, as in ", parts.first,
+                      ipv4 ? "/24 (at most 32)" : "/64 (at most 128)");
+}
+
+constexpr Option kOptions[] = {
+    {"name", &Settings::name, "NAME", "Use an engine of its own, so that parallel jobs don't meet",
+     CheckName},
+    {"iface", &Settings::iface, "IF", "Put the device on a kernel interface", CheckInterface},
+    {"dpdk", &Settings::dpdk, "DEVARGS", "Put the device on a port that DPDK owns"},
+    {"ip", &Settings::ips, "ADDR/LEN", "An address of the --dpdk port (repeatable)",
+     CheckAddressAndPrefix},
+    {"gateway", &Settings::gateways, "ADDR", "The --dpdk port's router (one for each IP version)",
+     CheckAddress},
+    {"udp", &Settings::udp, "", "Reach other hosts through kernel UDP sockets, with no privilege"},
+    {"mtu", &Settings::mtu, "N", "The Ethernet MTU", CheckNumber<kMinEthernetMtu, kMaxEthernetMtu>},
+    {"devices", &Settings::devices, "N", "How many devices there are", CheckNumber<1, kMaxDevices>},
+    {"fault", &Settings::faults, "SPEC", "Inject a fault, such as loss=1% (repeatable)"},
+    {"seed", &Settings::seed, "N", "Repeat the faults of an earlier run",
+     CheckNumber<0, std::numeric_limits<uint64_t>::max()>},
+    {"pcap", &Settings::pcap, "FILE", "Record every frame"},
+    {"via-engine", &Settings::via_engine, "", "Send local frames through the engine too"},
+    {"real-timeouts", &Settings::real_timeouts, "",
+     "Let ACK timers run while a local peer is stopped"},
+    {"no-mtu-negotiation", &Settings::no_mtu_negotiation, "",
+     "Fail, as Linux does, when a peer rejects the path MTU"},
+    {"profile", &Settings::profile, "NAME|FILE", "Take on the limits and quirks of another NIC"},
+    {"strict", &Settings::strict, "", "Report misuse of verbs that hardware lets pass"},
+    {"suppress", &Settings::suppressed, "RULE", "Turn a rule of --strict off (repeatable)"},
+    {"quiet", &Settings::quiet, "", "Print no explanations"},
+    {"verbose", &Settings::verbose, "", "Also explain the refusals that libraries provoke"},
+    {"log", &Settings::log, "FILE", "Append explanations to a file, instead of standard error"},
+};
+
+void Store(const std::string& /*value*/, bool& flag) { flag = true; }
+void Store(const std::string& value, std::string& text) { text = value; }
+void Store(const std::string& value, std::vector<std::string>& list) { list.push_back(value); }
+template <typename Number>
+void Store(const std::string& value, std::optional<Number>& number) {
+  if (!absl::SimpleAtoi(value, &number.emplace())) number.reset();
+}
+
+using Values = std::vector<std::string>;
+Values Load(bool flag) { return flag ? Values{"true"} : Values{}; }
+Values Load(const std::string& text) { return text.empty() ? Values{} : Values{text}; }
+Values Load(const Values& list) { return list; }
+template <typename Number>
+Values Load(const std::optional<Number>& number) {
+  return number ? Values{absl::StrCat(*number)} : Values{};
+}
+
+}  // namespace
+
+std::string Option::Apply(const std::string& value, Settings& settings) const {
+  const size_t most_bytes = Is<List>() ? kMaxListValueBytes : kMaxValueBytes;
+  if (value.empty()) return absl::StrCat("the value is empty: give ", placeholder);
+  if (value.size() > most_bytes) return absl::StrCat("the value is over ", most_bytes, " bytes");
+  if (value.find('\0') != std::string::npos) return "the value holds a NUL character";
+  if (ValuesIn(settings).size() >= kMaxListValues) {
+    return absl::StrCat("give at most ", kMaxListValues, " values");
+  }
+  if (check != nullptr) {
+    if (std::string problem = check(value); !problem.empty()) return problem;
+  }
+  std::visit([&](auto field) { Store(value, settings.*field); }, member);
+  return "";
+}
+
+Values Option::ValuesIn(const Settings& settings) const {
+  return std::visit([&](auto field) { return Load(settings.*field); }, member);
+}
+
+std::string Option::Spell(const Settings& settings) const {
+  return absl::StrJoin(ValuesIn(settings), " ", [this](std::string* out, const std::string& value) {
+    absl::StrAppend(out, "--", key, Is<Flag>() ? "" : " " + value);
+  });
+}
+
+std::span<const Option> AllOptions() { return kOptions; }
+
+const Option* FindOption(std::string_view key) {
+  const auto* found = std::ranges::find(kOptions, key, &Option::key);
+  return found == std::end(kOptions) ? nullptr : found;
+}
+
+std::string CheckCombination(const Settings& settings) {
+  const bool ports[] = {!settings.iface.empty(), !settings.dpdk.empty(), settings.udp};
+  if (std::ranges::count(ports, true) > 1) {
+    return "--iface, --dpdk and --udp each choose the port: give only one";
+  }
+  if (settings.dpdk.empty() && !(settings.ips.empty() && settings.gateways.empty())) {
+    return "--ip and --gateway go with --dpdk: other ports use the kernel's addresses and routes";
+  }
+  if (!settings.dpdk.empty() && settings.ips.empty()) {
+    return "--dpdk needs an address for its port: add --ip ADDR/LEN";
+  }
+  if (settings.HasWire() && settings.devices.value_or(1) > 1) {
+    return "a port carries one device: drop --devices, or drop --iface, --dpdk or --udp";
+  }
+  return "";
+}
+
+std::string Contradictions(const Settings& wanted, const Settings& running) {
+  std::vector<std::string> differences;
+  for (const Option& option : kOptions) {
+    const Values values = option.ValuesIn(wanted);
+    if (values.empty() || std::ranges::is_permutation(values, option.ValuesIn(running))) continue;
+    const std::string actual = option.Spell(running);
+    differences.push_back(actual.empty()
+                              ? absl::StrCat("without ", option.Spell(wanted))
+                              : absl::StrCat("with ", actual, ", not ", option.Spell(wanted)));
+  }
+  if (!wanted.profile.empty() && wanted.profile == running.profile && wanted.nic != running.nic) {
+    differences.push_back(
+        absl::StrCat("with other values than --profile ", wanted.profile, " has now"));
+  }
+  return absl::StrJoin(differences, " and ");
+}
+
+std::string Serialize(const Settings& settings) {
+  std::string text;
+  for (const Option& option : kOptions) {
+    for (const std::string& value : option.ValuesIn(settings)) {
+      absl::StrAppend(&text, option.key, "=", value);
+      text.push_back('\0');
+    }
+  }
+  if (settings.nic != Profile{}) {
+    absl::StrAppend(&text, kProfileValuesKey, "=", Serialize(settings.nic));
+    text.push_back('\0');
+  }
+  return text;
+}
+
+std::optional<Settings> DeserializeSettings(const std::string& text) {
+  Settings settings;
+  for (const absl::string_view entry : absl::StrSplit(text, '\0', absl::SkipEmpty())) {
+    const Pair parts = absl::StrSplit(entry, absl::MaxSplits('=', 1));
+    if (parts.first == kProfileValuesKey && Deserialize(parts.second, settings.nic)) continue;
+    const Option* option = FindOption(parts.first);
+    if (option == nullptr || !option->Apply(parts.second, settings).empty()) return std::nullopt;
+  }
+  return settings;
+}
+
+}  // namespace uroce::pmd
