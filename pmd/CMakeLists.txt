@@ -11,7 +11,7 @@ add_library(uroce_ipc STATIC ${ipc_sources} ${digest})
 add_dependencies(uroce_ipc uroce_source_digest)
 target_link_libraries(uroce_ipc PUBLIC uroce_roce PRIVATE ${CMAKE_DL_LIBS})
 
-uroce_sources(sources cm engine net sysfs)
+uroce_sources(sources cm engine net server sysfs)
 add_library(uroce_pmd STATIC ${sources})
 target_link_libraries(uroce_pmd PUBLIC uroce_ipc uroce_sim dpdk PRIVATE PkgConfig::pcap)
 

@@ -4,10 +4,10 @@
 #include <memory>
 #include <vector>
 
-#include "pmd/engine/control_server.h"
-#include "pmd/engine/event_loop.h"
 #include "pmd/ipc/settings/settings.h"
 #include "pmd/net/network.h"
+#include "pmd/server/control_server.h"
+#include "pmd/server/event_loop.h"
 #include "roce/counters.h"
 #include "roce/wire/packet.h"
 

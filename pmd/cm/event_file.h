@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "pmd/cm/abi.h"
-#include "pmd/engine/event_loop.h"
+#include "pmd/server/event_loop.h"
 
 namespace uroce::pmd::cm {
 

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "pmd/engine/control_server.h"
 #include "pmd/engine/inlets.h"
+#include "pmd/server/control_server.h"
 
 namespace uroce::pmd {
 

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "pmd/engine/control_server.h"
 #include "pmd/ipc/settings/settings.h"
 #include "pmd/net/network.h"
+#include "pmd/server/control_server.h"
 #include "roce/counters.h"
 
 namespace uroce::pmd {

@@ -5,10 +5,10 @@
 #include <set>
 
 #include "absl/status/statusor.h"
-#include "pmd/engine/connection.h"
 #include "pmd/engine/qp_ledger.h"
 #include "pmd/ipc/control/verbs_messages.h"
 #include "pmd/ipc/rings/doorbell.h"
+#include "pmd/server/connection.h"
 
 namespace uroce::pmd {
 

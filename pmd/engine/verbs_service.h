@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pmd/engine/control_server.h"
 #include "pmd/engine/direct_links.h"
+#include "pmd/server/control_server.h"
 
 namespace uroce::pmd {
 

@@ -6,8 +6,8 @@
 #include <set>
 #include <tuple>
 
-#include "pmd/engine/control_server.h"
 #include "pmd/engine/xrc_targets.h"
+#include "pmd/server/control_server.h"
 
 namespace uroce::pmd {
 

@@ -3,9 +3,9 @@
 #include <set>
 #include <string>
 
-#include "pmd/engine/control_server.h"
 #include "pmd/engine/nic.h"
 #include "pmd/ipc/control/session_messages.h"
+#include "pmd/server/control_server.h"
 
 namespace uroce::pmd {
 

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "pmd/engine/control_server.h"
 #include "pmd/engine/nic.h"
+#include "pmd/server/control_server.h"
 #include "pmd/sysfs/counter_files.h"
 
 namespace uroce::pmd {

@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "pmd/engine/event_loop.h"
 #include "pmd/ipc/os/descriptor.h"
+#include "pmd/server/event_loop.h"
 #include "roce/wire/address.h"
 
 namespace uroce::pmd {

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "pmd/engine/event_loop.h"
 #include "pmd/ipc/control/device_state.h"
 #include "pmd/ipc/settings/settings.h"
+#include "pmd/server/event_loop.h"
 #include "roce/counters.h"
 
 struct rte_mbuf;

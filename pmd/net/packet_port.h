@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "pmd/engine/event_loop.h"
 #include "pmd/net/dpdk.h"
+#include "pmd/server/event_loop.h"
 #include "roce/counters.h"
 
 struct tpacket2_hdr;

@@ -5,9 +5,9 @@
 #include <functional>
 #include <vector>
 
-#include "pmd/engine/event_loop.h"
 #include "pmd/ipc/rings/pause_records.h"
 #include "pmd/net/dpdk.h"
+#include "pmd/server/event_loop.h"
 #include "roce/counters.h"
 
 namespace uroce::pmd {

@@ -3,9 +3,9 @@
 #include <array>
 #include <optional>
 
-#include "pmd/engine/event_loop.h"
 #include "pmd/net/dpdk.h"
 #include "pmd/net/sockets.h"
+#include "pmd/server/event_loop.h"
 #include "roce/counters.h"
 #include "roce/wire/packet.h"
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "pmd/engine/event_loop.h"
 #include "pmd/ipc/control/stats_messages.h"
+#include "pmd/server/event_loop.h"
 
 namespace uroce::pmd {
 

@@ -3,9 +3,9 @@
 #include <deque>
 #include <string>
 
-#include "pmd/engine/control_server.h"
 #include "pmd/net/device_set.h"
 #include "pmd/net/dpdk.h"
+#include "pmd/server/control_server.h"
 
 // What surrounds the engine's services while they are fuzzed. Nothing here leaves the process.
 namespace uroce::fuzz {

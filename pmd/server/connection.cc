@@ -1,4 +1,4 @@
-#include "pmd/engine/connection.h"
+#include "pmd/server/connection.h"
 
 #include <sys/socket.h>
 

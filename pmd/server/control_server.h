@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "pmd/engine/connection.h"
-#include "pmd/engine/event_loop.h"
+#include "pmd/server/connection.h"
+#include "pmd/server/event_loop.h"
 
 namespace uroce::pmd {
 

@@ -3,8 +3,8 @@
 #include <deque>
 #include <functional>
 
-#include "pmd/engine/event_loop.h"
 #include "pmd/ipc/control/channel.h"
+#include "pmd/server/event_loop.h"
 
 namespace uroce::pmd {
 

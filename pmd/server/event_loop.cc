@@ -1,4 +1,4 @@
-#include "pmd/engine/event_loop.h"
+#include "pmd/server/event_loop.h"
 
 #include <poll.h>
 

@@ -1,4 +1,4 @@
-#include "pmd/engine/control_server.h"
+#include "pmd/server/control_server.h"
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
