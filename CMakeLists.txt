@@ -10,6 +10,7 @@ include(cmake/compiler.cmake)
 include(cmake/sanitize.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
+include(cmake/invariants.cmake)
 
 add_subdirectory(roce)
 add_subdirectory(sim)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "roce/invariant.h"
+
 namespace uroce::roce {
 
 ReceiveQueue::ReceiveQueue(const ReceiveQueueConfig& config)
@@ -22,6 +24,7 @@ int ReceiveQueue::Post(uint64_t id, std::span<const Sge> list) {
 }
 
 bool ReceiveQueue::Take(ReceiveWork& work) {
+  UROCE_ASSERT(!empty());
   work.id = slots_[head_].id;
   work.sge_count = slots_[head_].sge_count;
   std::copy_n(SgesOf(head_), work.sge_count, work.sges.begin());

@@ -21,5 +21,6 @@ else()
 endif()
 target_link_libraries(${program} PRIVATE uroce_pmd uroce_conform uroce_simulate)
 target_compile_definitions(${program} PRIVATE UROCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+uroce_check_invariants(${program} roce pmd/cm)
 # The time goes into the product's code, and this compiles several times as fast.
 target_compile_options(${program} PRIVATE -O0)
