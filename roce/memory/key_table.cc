@@ -67,6 +67,7 @@ bool KeyTable::Remove(uint32_t key) {
   KeyEntry& entry = entries_[SlotOf(key)];
   if (entry.bound_windows != 0) return false;
   if (watcher_ != nullptr && entry.kind == KeyKind::kRegion) watcher_->OnDeregistered(entry);
+  ++version_;
   Unbind(entry);
   entry.kind = KeyKind::kFree;
   free_slots_.PushBack(SlotOf(key));
@@ -78,6 +79,7 @@ bool KeyTable::Remap(uint32_t key, const Mapping& mapping) {
   if (entry.bound_windows != 0) return false;
   const bool watched = watcher_ != nullptr && entry.kind == KeyKind::kRegion;
   if (watched) watcher_->OnDeregistered(entry);
+  ++version_;
   static_cast<Mapping&>(entry) = mapping;
   if (watched) watcher_->OnRegistered(entry);
   return true;
@@ -96,6 +98,7 @@ void KeyTable::Unbind(KeyEntry& window) {
 
 [[gnu::cold, gnu::noinline]] std::string_view KeyTable::Bind(const Accessor& accessor,
                                                              const WindowBinding& binding) {
+  const Hold hold(*this);
   KeyEntry& window = entries_[SlotOf(binding.window_key)];
   if (!window.IsWindow() || !IsKeyOf(window, WithTag(binding.window_key, window.key))) {
     return "the window does not exist";
@@ -130,6 +133,7 @@ void KeyTable::Unbind(KeyEntry& window) {
 
 [[gnu::cold, gnu::noinline]] std::string_view KeyTable::Invalidate(const Accessor& accessor,
                                                                    uint32_t key) {
+  const Hold hold(*this);
   if (Find(key) == nullptr) return "no window has that key";
   KeyEntry& window = entries_[SlotOf(key)];
   if (window.kind != KeyKind::kWindowType2) return "only a type 2 window can be invalidated";

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "roce/counters.h"
@@ -76,11 +78,36 @@ class RegionWatcher {
 // Memory regions and windows by key. A key is a 24-bit index and an 8-bit tag, both drawn at
 // random, so that one key says nothing of another. It serves as both lkey and rkey, unless they are
 // made to differ.
+//
+// Adapters on several threads can share a table whose subclass has a lock. Every call then needs a
+// Hold, but for version(), RemoteKeyOf(), Bind() and Invalidate().
 class KeyTable {
  public:
+  // Locks a table until it ends. It may begin without one.
+  class Hold {
+   public:
+    Hold() = default;
+    explicit Hold(const KeyTable& table) { Take(table); }
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold() { Release(); }
+
+    void Take(const KeyTable& table) { (table_ = &table)->Lock(); }
+    void Release() {
+      if (table_ != nullptr) std::exchange(table_, nullptr)->Unlock();
+    }
+
+   private:
+    const KeyTable* table_ = nullptr;
+  };
+
   static constexpr uint32_t kMaxKeys = 1U << 22;
 
   explicit KeyTable(uint64_t seed) : seed_(seed) {}
+  virtual ~KeyTable() = default;
+
+  // Changes whenever a region does or goes, so a copy of one is good for as long as this stays.
+  uint64_t version() const { return version_.load(std::memory_order_relaxed); }
 
   // From here on a region's rkey is not its lkey, and neither works as the other.
   void MakeKeysDistinct() { remote_flip_ = kRemoteBit; }
@@ -111,6 +138,9 @@ class KeyTable {
   std::string_view Invalidate(const Accessor& accessor, uint32_t key);
 
  private:
+  virtual void Lock() const {}
+  virtual void Unlock() const {}
+
   // The one bit in which two distinct keys differ. It has no part in finding the slot.
   static constexpr uint32_t kRemoteBit = 1U << 31;
 
@@ -124,9 +154,10 @@ class KeyTable {
   uint32_t DrawKey();
   void Unbind(KeyEntry& window);
 
+  std::atomic<uint64_t> version_ = 1;
+  uint32_t remote_flip_ = 0;
   uint64_t seed_;
   uint64_t draws_ = 0;
-  uint32_t remote_flip_ = 0;
   RegionWatcher* watcher_ = nullptr;
   // Slot 0 stays free, and empty buckets lead to it.
   std::vector<KeyEntry> entries_ = std::vector<KeyEntry>(1);

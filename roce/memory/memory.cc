@@ -55,7 +55,7 @@ AccessWords WordsFor(Access access) {
 
 void Memory::Watch(std::unique_ptr<MemoryWatcher> watcher) {
   watcher_ = std::move(watcher);
-  keys_.Watch(watcher_.get());
+  keys_->Watch(watcher_.get());
 }
 
 bool Memory::Refuse(Fault fault, const Sge& range, Access access) {
@@ -66,23 +66,25 @@ bool Memory::Refuse(Fault fault, const Sge& range, Access access) {
 }
 
 // Lets the usual access through at once: a sound one, to a plain region that nobody watches.
-inline const KeyEntry* Memory::Admit(const Accessor& who, const Sge& range, Access access) {
-  const KeyEntry* entry = keys_.Find(range.key);
-  const bool usual = entry != nullptr && entry->kind == KeyKind::kRegion && watcher_ == nullptr &&
-                     !keys_.IsOtherKey(*entry, range.key, (access & kRemoteAccess) != 0) &&
-                     entry->domain == who.domain && (entry->access & access) == access &&
-                     Covers(*entry, range.address, range.length);
-  return usual ? entry : Examine(who, range, access);
+inline const KeyEntry* Memory::Admit(const Accessor& who, const Sge& range, Access access,
+                                     KeyTable::Hold& hold) {
+  const CachedRegion& region = CacheFor(range.key);
+  const uint32_t key = (access & kRemoteAccess) != 0 ? keys_->RemoteKeyOf(region.key) : region.key;
+  const bool usual = region.version == keys_->version() && key == range.key &&
+                     region.domain == who.domain && (region.access & access) == access &&
+                     Covers(region, range.address, range.length);
+  return usual ? &region : Examine(who, range, access, hold);
 }
 
 [[gnu::noinline]] const KeyEntry* Memory::Examine(const Accessor& who, const Sge& range,
-                                                  Access access) {
-  const KeyEntry* entry = keys_.Find(range.key);
+                                                  Access access, KeyTable::Hold& hold) {
+  hold.Take(*keys_);
+  const KeyEntry* entry = keys_->Find(range.key);
   const bool remote = (access & kRemoteAccess) != 0;
   Fault fault = Fault::kKey;
   if (entry == nullptr || (entry->IsWindow() && !remote)) {
     fault = Fault::kKey;
-  } else if (keys_.IsOtherKey(*entry, range.key, remote)) {
+  } else if (keys_->IsOtherKey(*entry, range.key, remote)) {
     fault = Fault::kOtherKey;
     if (watcher_ != nullptr) watcher_->OnOtherKey(who, *entry, range, access);
   } else if (entry->domain != who.domain) {
@@ -95,10 +97,14 @@ inline const KeyEntry* Memory::Admit(const Accessor& who, const Sge& range, Acce
     fault = Fault::kAccess;
   } else if (!Covers(*entry, range.address, range.length)) {
     fault = Fault::kBounds;
+  } else if (watcher_ != nullptr) {
+    watcher_->OnAccess(who, *entry, range, access);
+    return entry;
+  } else if (entry->kind == KeyKind::kRegion) {
+    const KeyEntry* copy = &(CacheFor(range.key) = {*entry, keys_->version()});
+    hold.Release();
+    return copy;
   } else {
-    if (watcher_ != nullptr) [[unlikely]] {
-      watcher_->OnAccess(who, *entry, range, access);
-    }
     return entry;
   }
   Refuse(fault, range, access);
@@ -117,12 +123,14 @@ inline bool Memory::Conclude(bool moved, const Accessor& who, const KeyEntry& en
 
 bool Memory::Check(const Accessor& who, const Sge& range, Access access) {
   if (watcher_ != nullptr && access == kRemoteWrite) watcher_->OnWriteBegins(range);
-  return range.length == 0 || Admit(who, range, access) != nullptr;
+  KeyTable::Hold hold;
+  return range.length == 0 || Admit(who, range, access, hold) != nullptr;
 }
 
 bool Memory::Read(const Accessor& who, const Sge& range, Access access, uint8_t* to) {
   if (range.length == 0) return true;
-  const KeyEntry* entry = Admit(who, range, access);
+  KeyTable::Hold hold;
+  const KeyEntry* entry = Admit(who, range, access, hold);
   if (entry == nullptr) return false;
   if (entry->kind == KeyKind::kNullRegion) {
     std::memset(to, 0, range.length);
@@ -134,7 +142,8 @@ bool Memory::Read(const Accessor& who, const Sge& range, Access access, uint8_t*
 
 bool Memory::Write(const Accessor& who, const Sge& range, Access access, const uint8_t* from) {
   if (range.length == 0) return true;
-  const KeyEntry* entry = Admit(who, range, access);
+  KeyTable::Hold hold;
+  const KeyEntry* entry = Admit(who, range, access, hold);
   if (entry == nullptr) return false;
   if (entry->kind == KeyKind::kNullRegion) return true;
   uint8_t* host = HostOf(*entry, range.address);
@@ -147,7 +156,8 @@ bool Memory::Write(const Accessor& who, const Sge& range, Access access, const u
 }
 
 bool Memory::Apply(const Accessor& who, const Sge& word, AtomicOperation& operation) {
-  const KeyEntry* entry = Admit(who, word, kRemoteAtomic);
+  KeyTable::Hold hold;
+  const KeyEntry* entry = Admit(who, word, kRemoteAtomic, hold);
   if (entry == nullptr) return false;
   uint8_t* host = HostOf(*entry, word.address);
   if (reinterpret_cast<uintptr_t>(host) % sizeof(uint64_t) != 0) {
@@ -178,9 +188,10 @@ bool Memory::Scatter(const Accessor& who, std::span<const Sge> list, uint64_t of
 }
 
 std::string Memory::DescribeCause() const {
-  const KeyEntry* entry = keys_.Find(fault_range_.key);
+  const KeyTable::Hold hold(*keys_);
+  const KeyEntry* entry = keys_->Find(fault_range_.key);
   if (entry == nullptr) {
-    return keys_.WasRemoved(fault_range_.key) ? "the key was deregistered" : "no MR has that key";
+    return keys_->WasRemoved(fault_range_.key) ? "the key was deregistered" : "no MR has that key";
   }
   const char* object = entry->IsWindow() ? "the window" : "the MR";
   switch (fault_) {
@@ -190,7 +201,7 @@ std::string Memory::DescribeCause() const {
       if (entry->IsWindow()) return "no MR has that key";
       if (fault_range_.key == entry->key) {
         return absl::StrCat("that is the MR's lkey, and its rkey is 0x",
-                            absl::Hex(keys_.RemoteKeyOf(entry->key)));
+                            absl::Hex(keys_->RemoteKeyOf(entry->key)));
       }
       return absl::StrCat("that is the MR's rkey, and its lkey is 0x", absl::Hex(entry->key));
     case Fault::kDomain:

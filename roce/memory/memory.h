@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 #include <string>
@@ -36,23 +37,25 @@ class MemoryWatcher : public RegionWatcher {
   virtual void OnWriteBegins(const Sge& range) = 0;
   // Stands in for Dma::Place(). It may put off a `relaxed` write until Settle().
   virtual bool Place(uint8_t* memory, Bytes from, bool relaxed) = 0;
+  virtual bool HoldsWrites() const = 0;
   virtual void Settle() = 0;
   virtual void FillUndefined(MutableBytes bytes) = 0;
 };
 
-// Checked access to registered memory. Every call looks its key up anew, so a key that is removed
+// Checked access to registered memory. A key that is removed
 // stops the very next packet. An empty range needs no key. After a call returns false,
 // DescribeLastFault() says why.
 class Memory {
  public:
-  Memory(Dma& dma, uint64_t seed, Counters* counters = nullptr)
-      : dma_(dma), counters_(counters), keys_(seed) {}
+  Memory(Dma& dma, std::shared_ptr<KeyTable> keys, Counters* counters = nullptr)
+      : dma_(dma), counters_(counters), keys_(std::move(keys)) {}
 
-  KeyTable& keys() { return keys_; }
+  KeyTable& keys() { return *keys_; }
   Dma& dma() const { return dma_; }
 
   MemoryWatcher* watcher() const { return watcher_.get(); }
   void Watch(std::unique_ptr<MemoryWatcher> watcher);
+  bool HoldsWrites() const { return watcher_ != nullptr && watcher_->HoldsWrites(); }
   // Finishes all writes. With a watcher, it must come before their acknowledgements are visible.
   void Settle() {
     if (watcher_ != nullptr) [[unlikely]] {
@@ -90,8 +93,17 @@ class Memory {
     kGone
   };
 
-  const KeyEntry* Admit(const Accessor& who, const Sge& range, Access access);
-  const KeyEntry* Examine(const Accessor& who, const Sge& range, Access access);
+  // Like a NIC, this keeps the regions in use at hand, which spares it the table's lock.
+  struct CachedRegion : KeyEntry {
+    uint64_t version = 0;
+  };
+  static constexpr size_t kCachedRegions = 64;
+
+  CachedRegion& CacheFor(uint32_t key) { return cache_[(key >> 8) % kCachedRegions]; }
+  // These two return null if the access is refused. The entry is good while `hold` lasts.
+  const KeyEntry* Admit(const Accessor& who, const Sge& range, Access access, KeyTable::Hold& hold);
+  const KeyEntry* Examine(const Accessor& who, const Sge& range, Access access,
+                          KeyTable::Hold& hold);
   // Ends an access that Admit() has let through.
   bool Conclude(bool moved, const Accessor& who, const KeyEntry& entry, const Sge& range,
                 Access access);
@@ -100,7 +112,8 @@ class Memory {
 
   Dma& dma_;
   Counters* counters_;  // Of the bytes moved with and without relaxed ordering. It may be null.
-  KeyTable keys_;
+  std::shared_ptr<KeyTable> keys_;
+  std::array<CachedRegion, kCachedRegions> cache_{};
   std::unique_ptr<MemoryWatcher> watcher_;
   Fault fault_ = Fault::kKey;
   Sge fault_range_{};

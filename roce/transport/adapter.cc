@@ -7,7 +7,10 @@
 namespace uroce::roce {
 
 Adapter::Adapter(Host& host, Dma& dma, Counters& counters, uint64_t seed)
-    : environment_{host, counters, Memory(dma, seed, &counters)} {}
+    : Adapter(host, dma, counters, std::make_shared<KeyTable>(seed)) {}
+
+Adapter::Adapter(Host& host, Dma& dma, Counters& counters, std::shared_ptr<KeyTable> keys)
+    : environment_{host, counters, Memory(dma, std::move(keys), &counters)} {}
 
 Adapter::~Adapter() = default;
 

@@ -21,6 +21,7 @@ class Adapter {
  public:
   // `seed` makes the memory keys.
   Adapter(Host& host, Dma& dma, Counters& counters, uint64_t seed);
+  Adapter(Host& host, Dma& dma, Counters& counters, std::shared_ptr<KeyTable> keys);
   Adapter(const Adapter&) = delete;
   Adapter& operator=(const Adapter&) = delete;
   ~Adapter();

@@ -185,6 +185,7 @@ Outcome Executor::Execute(const Packet& request, uint64_t& original) {
         return Refuse(kAccessError, "only a flush to global visibility is supported");
       }
       if ((request.flush & kFlushWholeRegion) != 0) {
+        const KeyTable::Hold hold(memory.keys());
         const KeyEntry* region = memory.keys().Find(request.rkey);
         range = {region != nullptr ? region->start : 0, 1, request.rkey};
       }

@@ -33,12 +33,10 @@ class Link {
   virtual void Flush() {}
 
   // Whether committed frames stay out of the peer's sight until a flush, yet reach it should this
-  // process die. An ACK can then be committed before the data it covers becomes visible. That
-  // happens in Adapter::Receive(), so the link's owner flushes it after receiving.
+  // process die. Adapter::Receive() then commits each ACK at once, since a program may exit as soon
+  // as it sees the data. The link's owner flushes it after receiving.
   virtual bool Stages() const { return false; }
-  // Takes back the last frame if it is a staged ACK from that QP.
-  virtual void WithdrawAck(uint32_t /*source_qp*/) {}
-  // Makes such an ACK cover more, which costs less than a new one. Returns whether it did.
+  // If the last frame is a staged ACK from that QP, makes it cover more. Returns whether it did.
   virtual bool ExtendAck(uint32_t /*source_qp*/, Psn /*psn*/, uint32_t /*msn*/) { return false; }
 
   // Whether the peer has dealt with all that was sent until `time`. While it has not, ACK timers

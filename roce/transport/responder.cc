@@ -71,16 +71,12 @@ void Responder::ReceiveMessagePacket(const Packet& request) {
   if (const Outcome outcome = executor_.Prepare(request); outcome != kDone) {
     return Refuse(outcome, request.psn);
   }
-  // The ACK comes first, since a program may exit the moment it sees the data.
-  if (request.ack_request) {
-    Acknowledge(kAckWithoutCredits, request.psn,
-                sequence_.msn + (request.info().Has(kLast) ? 1 : 0));
-  }
   uint64_t unused = 0;
   if (const Outcome outcome = executor_.Execute(request, unused); outcome != kDone) {
     return Refuse(outcome, request.psn);
   }
   Step(request.info(), 1);
+  if (request.ack_request) Acknowledge(kAckWithoutCredits, request.psn, sequence_.msn);
 }
 
 // A read, atomic or flush.
@@ -273,14 +269,13 @@ void Responder::Acknowledge(uint8_t syndrome, Psn psn, uint32_t msn) {
   ack_syndrome_ = syndrome;
   ack_psn_ = psn;
   ack_msn_ = msn;
-  if (!responses_.empty()) return;
+  // A staged ACK outlives this process, so the data that it covers must be in place.
+  if (!responses_.empty() || core_.environment.memory.HoldsWrites()) return;
   if (syndrome == kAckWithoutCredits && core_.link->ExtendAck(core_.config.number, psn, msn)) {
     ack_owed_ = false;
     return;
   }
-  if (!core_.link->Stages()) return;
-  core_.link->WithdrawAck(core_.config.number);
-  SendAck(*core_.link);
+  if (core_.link->Stages()) SendAck(*core_.link);
 }
 
 SendResult Responder::SendOne(Link& link) {
@@ -294,7 +289,7 @@ SendResult Responder::SendAck(Link& link) {
                         .destination_qp = core_.attributes.destination_qp,
                         .psn = ack_psn_,
                         .msn = ack_msn_};
-  // A NAK is sent only once, so it must not be withdrawn for a later ACK.
+  // A NAK is sent only once, so it must not be turned into a later ACK.
   const FrameKind kind =
       ack_syndrome_ == kAckWithoutCredits ? FrameKind::kAcknowledgement : FrameKind::kRefusal;
   const SendResult result =

@@ -42,7 +42,7 @@ BENCHMARK(Icrc)->ArgName("payload")->Arg(64)->Arg(1024)->Arg(4096);
 // The argument is a power of two.
 void KeyLookup(benchmark::State& state) {
   Dma dma;
-  Memory memory(dma, 1);
+  Memory memory(dma, std::make_shared<KeyTable>(1));
   std::vector<uint32_t> keys(state.range());
   for (uint32_t& key : keys) key = memory.keys().Add(KeyKind::kRegion, {.length = 4096});
   uint64_t count = 0;

@@ -2,9 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <set>
 #include <vector>
+
+#include "roce/memory/memory.h"
 
 namespace uroce::roce {
 namespace {
@@ -13,6 +16,34 @@ std::vector<uint32_t> AddRegions(KeyTable& keys, size_t count) {
   std::vector<uint32_t> added(count);
   for (uint32_t& key : added) key = keys.Add(KeyKind::kRegion, {});
   return added;
+}
+
+class CountedKeyTable : public KeyTable {
+ public:
+  using KeyTable::KeyTable;
+  mutable int locks = 0;
+
+ private:
+  void Lock() const override { ++locks; }
+};
+
+TEST(SharedKeys, ARegionInUseTakesNoLockYetEachUserSeesItChangeAndGo) {
+  const auto keys = std::make_shared<CountedKeyTable>(1);
+  Dma dma;
+  std::array users{Memory(dma, keys), Memory(dma, keys)};
+  const uint32_t key = keys->Add(KeyKind::kRegion, {.access = kRemoteWrite, .length = 64});
+  const auto admitted = [&](uint32_t length) {
+    return std::ranges::count_if(users, [&](Memory& user) {
+      return user.Check({}, {0, length, key}, kRemoteWrite);
+    });
+  };
+  for (int use = 0; use < 3; ++use) EXPECT_EQ(admitted(64), 2);
+  EXPECT_EQ(keys->locks, 2);
+  keys->Remap(key, {.access = kRemoteWrite, .length = 32});
+  EXPECT_EQ(admitted(64), 0);
+  EXPECT_EQ(admitted(32), 2);
+  keys->Remove(key);
+  EXPECT_EQ(admitted(32), 0);
 }
 
 TEST(KeyGuessing, NoStepLeadsFromOneKeyToTheNext) {

@@ -367,19 +367,25 @@ TEST_F(Rerouting, AnAbandonedLinkHandsOverItsQps) {
   Expect({kSendOnly, {.psn = 0}});
 }
 
-TEST_F(Links, ThatStageHoldTheAckBeforeTheDataIsPlaced) {
+// What is staged reaches the peer even if the process is killed at that moment.
+TEST_F(Links, ThatStageHoldAnAckAsSoonAsItsDataIsPlacedAndNoSooner) {
   Connect();
   link_.stages = true;
-  std::vector<size_t> staged;
-  dma_.before_placing = [&] { staged.push_back(link_.frames.size()); };
+  std::vector<std::optional<uint32_t>> acknowledged;
+  dma_.before_placing = [&] {
+    Packet ack;
+    const bool any =
+        !link_.frames.empty() && ParseFrame(link_.frames.back().bytes(), ack) == ParseResult::kOk;
+    acknowledged.push_back(any ? std::optional(ack.psn.value()) : std::nullopt);
+  };
   Inject({kWriteOnly, {.psn = 0}});
   Inject({kWriteOnly, {.psn = 1}});
-  EXPECT_EQ(staged, (std::vector<size_t>{1, 1}));
+  EXPECT_EQ(acknowledged, (std::vector<std::optional<uint32_t>>{std::nullopt, 0}));
   Expect(Ack(1, 2));
   ExpectSilence();
 }
 
-TEST_F(Links, ThatStageWithdrawTheAckOfAPacketThatFails) {
+TEST_F(Links, ThatStageHoldNoAckForAPacketThatFails) {
   Connect();
   link_.stages = true;
   PostReceive(4);
@@ -388,7 +394,7 @@ TEST_F(Links, ThatStageWithdrawTheAckOfAPacketThatFails) {
   ExpectSilence();
 }
 
-TEST_F(Links, ThatStageNeverWithdrawANakOrLetAnAckPassAResponse) {
+TEST_F(Links, ThatStageNeverReplaceANakOrLetAnAckPassAResponse) {
   Connect();
   link_.stages = true;
   Inject({kWriteOnly, {.psn = 0}});
@@ -396,6 +402,7 @@ TEST_F(Links, ThatStageNeverWithdrawANakOrLetAnAckPassAResponse) {
   Inject({kWriteOnly, {.psn = 0}});
   Inject({kReadRequest, {.psn = 1}});
   Inject({kWriteOnly, {.psn = 2}});
+  Expect(Ack(0));
   Expect(Nak(NakCode::kSequence, 1));
   Expect(Ack(0));
   Expect({kReadResponseOnly, {.psn = 1}});

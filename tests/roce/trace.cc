@@ -56,14 +56,13 @@ void TestLink::Commit(size_t bytes, FrameKind kind, uint32_t source_qp) {
   ++staged_;
 }
 
-void TestLink::WithdrawAck(uint32_t source_qp) {
-  if (staged_ == 0 || frames.back().kind != FrameKind::kAcknowledgement ||
+bool TestLink::ExtendAck(uint32_t source_qp, Psn psn, uint32_t msn) {
+  if (!stages || staged_ == 0 || frames.back().kind != FrameKind::kAcknowledgement ||
       frames.back().qp != source_qp) {
-    return;
+    return false;
   }
-  frames.pop_back();
-  ++room;
-  --staged_;
+  RenumberAck({frames.back().data.get(), frames.back().size}, psn, msn);
+  return true;
 }
 
 bool TestDma::Fetch(uint8_t* to, const uint8_t* memory, size_t size) {

@@ -87,7 +87,7 @@ class TestLink : public Link {
   void Commit(size_t bytes, FrameKind kind, uint32_t source_qp) override;
   void Flush() override { staged_ = 0; }
   bool Stages() const override { return stages; }
-  void WithdrawAck(uint32_t source_qp) override;
+  bool ExtendAck(uint32_t source_qp, Psn psn, uint32_t msn) override;
   bool PeerHasCaughtUp(Time /*time*/) override { return caught_up; }
 
   std::deque<Frame> frames;

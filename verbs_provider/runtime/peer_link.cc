@@ -29,10 +29,6 @@ roce::MutableBytes Outlet::StagedAck(uint32_t source_qp) {
   return {frame, frame != nullptr ? last_ack_bytes_ : 0};
 }
 
-void Outlet::WithdrawAck(uint32_t source_qp) {
-  if (std::exchange(last_ack_qp_, 0) == source_qp) ring_.Withdraw(last_ack_position_);
-}
-
 void Outlet::Flush() {
   if (ring_.Publish()) bell_.Ring(std::exchange(needed_, pmd::Attention::kAnything));
 }

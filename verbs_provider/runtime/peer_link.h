@@ -21,8 +21,7 @@ class Outlet {
     return ring_.Reserve(bytes, urgent ? ring_.capacity() : data_limit());
   }
   void Commit(size_t bytes, roce::FrameKind kind, uint32_t source_qp);
-  void WithdrawAck(uint32_t source_qp);
-  // The frame that WithdrawAck() would take back, or nothing.
+  // The last frame if it is a staged ACK from that QP, or nothing.
   roce::MutableBytes StagedAck(uint32_t source_qp);
   bool HasStagedAck() { return last_ack_qp_ != 0 && ring_.Amend(last_ack_position_) != nullptr; }
   bool Write(const pmd::Record& record) { return ring_.Write(record, ring_.capacity()); }
@@ -87,7 +86,6 @@ class PeerLink : public roce::Link {
   void Commit(size_t bytes, roce::FrameKind kind, uint32_t source_qp) override;
   void Flush() override { outlet_->Flush(); }
   bool Stages() const override { return true; }
-  void WithdrawAck(uint32_t source_qp) override { outlet_->WithdrawAck(source_qp); }
   bool ExtendAck(uint32_t source_qp, roce::Psn psn, uint32_t msn) override;
   bool PeerHasCaughtUp(roce::Time time) override;
 

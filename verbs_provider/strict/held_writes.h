@@ -17,6 +17,8 @@ class HeldWrites {
 
   explicit HeldWrites(roce::Dma& dma) : dma_(dma) {}
 
+  bool empty() const { return ranges_.empty(); }
+
   // Whether a flag at this place would land before what is held.
   bool WouldBePassed(const Range& flag) const { return !ranges_.empty() && !MustPrecede(flag); }
 

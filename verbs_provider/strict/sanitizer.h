@@ -55,6 +55,7 @@ class Sanitizer : public roce::MemoryWatcher {
                   roce::Access access) override;
   void OnWriteBegins(const roce::Sge& range) override { write_ = range; }
   bool Place(uint8_t* memory, roce::Bytes from, bool relaxed) override;
+  bool HoldsWrites() const override { return !held_.empty(); }
   void Settle() override;
   void FillUndefined(roce::MutableBytes bytes) override;
 
