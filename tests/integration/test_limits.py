@@ -1,4 +1,4 @@
-"""Holds the product to the table in docs/limits.md, from which each value is read."""
+"""Holds the product to the tables in docs/limits.md, from which each value is read."""
 
 import os
 import re
@@ -51,9 +51,15 @@ class Row:
             yield bound, bound + direction * max(1, bound // 10**6 if self.unit else 1)
 
 
-TABLE = re.findall(r"^\| (.*?) \| (.*?) \| (\d.*?) \| (.*?) \|$",
-                   (SOURCE / "docs/limits.md").read_text(), re.MULTILINE)
-ROWS = {f"{of}: {what}": Row.read(what, *rest) for of, what, *rest in TABLE}
+# Each section's heading, and the word that starts the keys of its rows here.
+SECTIONS = {"The device": "Device", "Events": "Process", "The engine": "Engine",
+            "rdma_cm": "rdma_cm", "Options": "Option", "Faults": "Fault", "Profiles": "Profile",
+            "Captures": "Capture", "Conformance scripts": "Script",
+            "The size of a scenario": "Scenario", "Values in a scenario": "Scenario key"}
+PAGE = (SOURCE / "docs/limits.md").read_text()
+ROWS = {f"{SECTIONS[heading]}: {what}": Row.read(what, *rest)
+        for heading, text in re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", PAGE, re.MULTILINE)
+        for what, *rest in re.findall(r"^\| (.*?) \| (\d.*?) \| (.*?) \|$", text, re.MULTILINE)}
 
 
 def rows_of(part):
@@ -194,7 +200,8 @@ REFUSED = {
          "out of range"),
     "Scenario: A fault spec":
         (lambda n: scenario(f"topology.fault = '{'loss=0.1'.ljust(n, '0')}'"), "out of range"),
-    "Scenario: Those times the file's keys and values": (bytes_times_cases, "at most"),
+    "Scenario: Cases times swept combinations times the size of the file's keys and values":
+        (bytes_times_cases, "at most"),
     "Scenario: Swept keys": (lambda n: scenario("[sweep]\n" + lines(n, "k{} = [1]")), "at most"),
     "Scenario: Keys of a case":
         (lambda n: scenario("[[case]]\nname = 'a'\n" + lines(n, "k{} = 1")), "at most"),
@@ -216,7 +223,8 @@ REFUSED = {
                                     "nic.window = 65536"), "work requests"),
     "Scenario: Cases times swept combinations":
         (lambda n: scenario("", "--sweep", f"workload.size=1..{n}"), "at most"),
-    "Scenario: Those times the file's tables": (tables_times_cases, "at most"),
+    "Scenario: Cases times swept combinations times the file's tables":
+        (tables_times_cases, "at most"),
     "Scenario: Runs": (lambda n: scenario("", "--seed", f"1..{n}"), "at most"),
     "Scenario: Bounds of a run":
         (lambda n: scenario("[expect]\n" + lines(n, "w{}.flows = 1")
@@ -239,7 +247,7 @@ def check_edges(row, command, refusal):
 
 
 SLOW = [f"Scenario: {what}" for what in ("A file", "Links", "Bounds of a run", "Workloads",
-                                         "Those times the file's tables")]
+                                         "Cases times swept combinations times the file's tables")]
 
 
 @pytest.mark.parametrize("key", [pytest.param(key, marks=soak if key in SLOW else ci)
@@ -433,8 +441,8 @@ ELSEWHERE = {
     "rdma_cm: Private data of an accept": (PRIVATE_DATA, None, "len = {past};"),
     "rdma_cm: Private data of a reject": (PRIVATE_DATA, None, "data.data(), {past})"),
     "rdma_cm: Private data of a UD request": (PRIVATE_DATA, None, "len = {past};"),
-    "rdma_cm: Private data of a UD answer": (PRIVATE_DATA, None, "len = {past};"),
-    "rdma_cm: Backlog, which 0 also means":
+    "rdma_cm: Private data of a UD reply": (PRIVATE_DATA, None, "len = {past};"),
+    "rdma_cm: A listener's backlog (0 asks for the limit)":
         ("rdma_cm/connection_test.cc ARequestPastTheBacklogIsDroppedAndRetried",
          "pmd/cm/addressing.h", "kMaxBacklog = {most};"),
     "rdma_cm: Ids in an engine":
@@ -467,5 +475,4 @@ def test_every_row_has_a_test():
     tested = [*REFUSED, *FAULT_VALUES, *rows_of("Scenario key"), *rows_of("Device"), *EXHAUSTED,
               *CUT_SHORT, *ELSEWHERE, IP_ROW, REPLAY_ROW, PACKETS_ROW]
     assert sorted(tested) == sorted(ROWS)
-    text = (SOURCE / "docs/limits.md").read_text()
-    assert len(ROWS) == len(re.findall(r"^\| ", text, re.MULTILINE)) - 1
+    assert len(ROWS) == len(re.findall(r"^\| ", PAGE, re.MULTILINE)) - len(SECTIONS)
