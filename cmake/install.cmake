@@ -5,7 +5,7 @@ install(TARGETS uroce-engine uroce-provider uroce-cm uroce-shim uroce-free-watch
         DESTINATION lib/uroce)
 install(DIRECTORY ${UROCE_LIB_DIR}/ DESTINATION lib/uroce FILES_MATCHING
         PATTERN "liburoce-rdmav*.so" PATTERN "*.conform" PATTERN "*.toml")
-install(FILES README.md CONTRIBUTING.md DESTINATION share/doc/uroce)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/uroce)
 install(DIRECTORY docs examples pcaps DESTINATION share/doc/uroce)
 
 # Unused parts of the static libstdc++ would ask for glibc 2.36, which Ubuntu 22.04 lacks.

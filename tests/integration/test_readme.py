@@ -6,47 +6,22 @@ from pathlib import Path
 
 import pytest
 
-from harness import SOURCE, debian
+from harness import SOURCE, debian, pages
 from harness.installed import use_everything, using
 from harness.lab import NOBODY
 
 BUILD_TIMEOUT = 3600
 HOME = Path("/home/user")
 CHECKOUT = HOME / "uroce"
-
-
-def commands(markdown):
-    """All lines of `sh` blocks, and those after a prompt in any other block."""
-    found = []
-    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", markdown, re.MULTILINE | re.DOTALL):
-        prompt = "" if language == "sh" else r"\$ "
-        found += re.findall(rf"^{prompt}(.+?)(?: +#.*)?$", block, re.MULTILINE)
-    return found
-
-
-SHOWN = commands((SOURCE / "README.md").read_text())
-FIRST_STEPS = [command for command in SHOWN if command.startswith("tools/dev ")]
+STEPS = pages.steps(SOURCE / "README.md")
+FIRST_STEPS = [step.command for step in STEPS if step.builds]
 
 
 @pytest.mark.ci
 def test_every_command_after_the_first_steps(lab):
-    # In a namespace, the default engine and the fixed ports meet nobody else's.
-    user = lab.unprivileged(lab.namespace())
-    user.engine(name="default")  # Stopped at the end, should a command fail.
-    (lab.folder / "pcaps").symlink_to(lab.source("pcaps"))
-    steps = SHOWN[len(FIRST_STEPS):]
-    assert steps
-    server = None
-    for command in steps:
-        if command.endswith("&"):
-            server = user.start("sh", "-c", command.removesuffix("&"))
-            server.wait_for_port(int(re.search(r" -p (\d+)", command)[1]))
-            continue
-        user.run("sh", "-c", command)
-        if server:
-            server.wait()
-            server = None
-    assert server is None
+    results = list(pages.follow(pages.reader(lab), STEPS))
+    assert len(results) == len(STEPS) - len(FIRST_STEPS) > 0
+    assert not [result for result in results if result.status != 0]
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness.bugs import check_bug
+from harness.pages import as_pattern
 from harness.tree import SOURCE
 
 ERRORS = 66
@@ -208,14 +209,6 @@ def test_bytes_are_counted_by_their_ordering(lab, engine, bugs):
     # All is read from a relaxed MR. The data is written to one too, and the flag is not.
     assert moved["relaxed_ordering_bytes"] == 50 * (2 * 4096 + 8)
     assert moved["strict_ordering_bytes"] == 50 * 8
-
-
-def as_pattern(shown):
-    """The manual's output, where "..." is any text, and numbers and folders may differ."""
-    pattern = re.escape(shown.strip()).replace(r"\.\.\.", r"[\s\S]*?")
-    pattern = re.sub(r"0x[0-9a-f]+", r"0x\\w+", pattern)
-    pattern = re.sub(r"((QP|pid|seed)\\ |\\#|\.(cc|h):)\d+", r"\1\\d+", pattern)
-    return pattern.replace("tests/bugs/", r"\S*tests/bugs/")
 
 
 @ci
