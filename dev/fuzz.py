@@ -28,7 +28,7 @@ class Fuzzer:
     options: tuple[str, ...] = ()
 
 
-UNITS = "sim/units.cc"
+UNITS = "roce/units.cc"
 NUMBERS = (b"1e18", b"1e-9", b"4294967295", b"18446744073709551615", b"0x", b"..", b"nan", b"inf")
 # File magics, EtherTypes, tunnels' ports and comments of captures.
 MAGICS = tuple(bytes.fromhex(text) for text in (

@@ -12,7 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "roce/nearest_word.h"
-#include "sim/units.h"
+#include "roce/units.h"
 
 namespace uroce::sim {
 namespace {
@@ -64,40 +64,42 @@ string Choose(const char* what, const string& word, const std::map<string, Value
 
 // Stores a quantity from `least` to `most`, which `span` puts into words.
 template <typename Value, typename Field>
-string Keep(const absl::StatusOr<Value>& parsed, const string& text, Value least, Value most,
+string Keep(const roce::Parsed<Value>& parsed, const string& text, Value least, Value most,
             const char* span, Field& field) {
-  if (!parsed.ok()) return string(parsed.status().message());
-  if (*parsed < least || *parsed > most) return StrCat("'", text, "' is not from ", span);
-  field = *parsed;
+  if (!parsed.ok()) return parsed.error;
+  if (parsed.value < least || parsed.value > most) return StrCat("'", text, "' is not from ", span);
+  field = parsed.value;
   return "";
 }
 
 string ReadProbability(const string& text, Fault& fault) {
-  const absl::StatusOr<double> share = ParseShare(text);
+  const roce::Parsed<double> share = roce::ParseShare(text);
   if (!share.ok()) {
     return StrCat("'", text, "' is not a probability: give 0% to 100%, or 0 to 1, as in loss=5%");
   }
-  fault.probability = *share;
+  fault.probability = share.value;
   return "";
 }
 
 string ReadDelay(const string& text, Fault& fault) {
-  if (Keep(ParseDuration(text), text, {}, kMaxDelay, "", fault.time).empty()) return "";
+  if (Keep(roce::ParseDuration(text), text, {}, kMaxDelay, "", fault.time).empty()) return "";
   return StrCat("'", text, "' is not a delay: give 0 to 1s with a unit, such as 500us or 2ms");
 }
 
 template <auto kField>
 string ReadTime(const string& text, Fault& fault) {
-  return Keep(ParseDuration(text), text, {}, kMaxTime, "0 to a year", fault.limits.window.*kField);
+  return Keep(roce::ParseDuration(text), text, {}, kMaxTime, "0 to a year",
+              fault.limits.window.*kField);
 }
 
 template <auto kField>
 string ReadSize(const string& text, Fault& fault) {
-  return Keep(ParseBytes(text), text, {}, kMaxQueueBytes, "0 to 64MiB", fault.*kField);
+  return Keep(roce::ParseBytes(text), text, {}, kMaxQueueBytes, "0 to 64MiB", fault.*kField);
 }
 
 string ReadRate(const string& text, Fault& fault) {
-  return Keep(ParseRate(text), text, kMinRate, kMaxRate, "10k to 10T bit/s", fault.bits_per_second);
+  return Keep(roce::ParseRate(text), text, kMinRate, kMaxRate, "10k to 10T bit/s",
+              fault.bits_per_second);
 }
 
 std::optional<uint64_t> WholeNumber(absl::string_view text) {

@@ -2,8 +2,8 @@
 // input also goes to each reader of a quantity.
 
 #include "absl/strings/str_split.h"
+#include "roce/units.h"
 #include "sim/endpoint.h"
-#include "sim/units.h"
 #include "sim/world.h"
 #include "tests/fuzz/fuzzers.h"
 
@@ -11,11 +11,11 @@ namespace uroce::fuzz {
 namespace {
 
 void ReadAsQuantities(const std::string& text) {
-  const double share = sim::ParseShare(text).value_or(0);
+  const double share = roce::ParseShare(text).value;
   Require(share >= 0 && share <= 1, "a share is not from 0 to 1");
-  Require(sim::ParseRate(text).value_or(0) >= 0 && sim::ParseNumber(text).value_or(0) >= 0 &&
-              sim::ParseDuration(text).value_or(roce::Duration()).count() >= 0 &&
-              sim::ParseBytes(text).value_or(0) <= INT64_MAX,
+  Require(roce::ParseRate(text).value >= 0 && roce::ParseNumber(text).value >= 0 &&
+              roce::ParseDuration(text).value.count() >= 0 &&
+              roce::ParseBytes(text).value <= INT64_MAX,
           "a quantity is negative");
 }
 

@@ -12,9 +12,9 @@
 #include "absl/strings/str_replace.h"
 #include "roce/nearest_word.h"
 #include "roce/wire/mtu.h"
-#include "sim/units.h"
 #include "tools/command/installation.h"
 #include "tools/command/report.h"
+#include "tools/report/parsed.h"
 #include "tools/report/toml_file.h"
 
 namespace uroce::tools {
@@ -110,14 +110,14 @@ absl::StatusOr<uint64_t> ParseErrno(const std::string& text) {
 
 absl::StatusOr<uint64_t> ParseLinkRate(const std::string& text) {
   if (text == "unlimited") return 0;
-  const absl::StatusOr<double> rate = sim::ParseRate(text);
+  const absl::StatusOr<double> rate = report::AsStatus(roce::ParseRate(text));
   if (!rate.ok()) return rate.status();
   if (*rate >= kLeastRate && *rate <= kMostRate) return std::llround(*rate);
   return Wrong("'", text, R"(' is not from "1 Mbit/s" to "10 Tbit/s", or "unlimited")");
 }
 
 absl::StatusOr<uint64_t> ParseOrderingShare(const std::string& text) {
-  const absl::StatusOr<double> share = sim::ParseShare(text);
+  const absl::StatusOr<double> share = report::AsStatus(roce::ParseShare(text));
   if (!share.ok()) return share.status();
   if (*share < kLeastShare) return Wrong("'", text, "' is below 0.1%");
   return std::llround(*share * Profile::kWholeShare);
@@ -127,7 +127,7 @@ absl::StatusOr<uint64_t> ParseWholeNumber(const ProfileKey& key, const std::stri
   uint64_t number = 0;
   if (IsLimit(key) && text == "unlimited") return key.Get({});
   if (absl::SimpleAtoi(text, &number)) return number;
-  if (key.type == Type::kBytes) return sim::ParseBytes(text);
+  if (key.type == Type::kBytes) return report::AsStatus(roce::ParseBytes(text));
   return Wrong("'", text, "' is not a whole number from ", key.least, " up");
 }
 

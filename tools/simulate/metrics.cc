@@ -8,7 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "roce/nearest_word.h"
-#include "sim/units.h"
+#include "tools/report/parsed.h"
 
 namespace uroce::simulate {
 namespace {
@@ -61,22 +61,22 @@ std::string WithCommas(double value) {
 StatusOr<double> ParseAs(Unit unit, const std::string& text) {
   switch (unit) {
     case kRate:
-      return sim::ParseRate(text);
+      return report::AsStatus(roce::ParseRate(text));
     case kShare:
-      return sim::ParseShare(text);
+      return report::AsStatus(roce::ParseShare(text));
     case kBytes: {
-      const StatusOr<uint64_t> bytes = sim::ParseBytes(text);
+      const StatusOr<uint64_t> bytes = report::AsStatus(roce::ParseBytes(text));
       return bytes.ok() ? StatusOr<double>(static_cast<double>(*bytes)) : bytes.status();
     }
     case kSeconds: {
-      const StatusOr<roce::Duration> time = sim::ParseDuration(text);
+      const StatusOr<roce::Duration> time = report::AsStatus(roce::ParseDuration(text));
       return time.ok() ? StatusOr<double>(static_cast<double>(time->count()) / 1e9) : time.status();
     }
     case kFlag:
       if (text == "true" || text == "false") return text == "true" ? 1.0 : 0.0;
       return InvalidArgumentError("give true or false");
     default:
-      return sim::ParseNumber(text);
+      return report::AsStatus(roce::ParseNumber(text));
   }
 }
 
@@ -196,7 +196,7 @@ StatusOr<Bound> ParseBound(const Metric& metric, const std::string& text) {
     const StatusOr<double> value = ParseAs(unit, part);
     status.Update(value.status());
     // Or ">= 90" would be met by any rate at all.
-    if (value.ok() && unit == kRate && sim::ParseNumber(part).ok() && *value > 0 && *value < 1e4) {
+    if (value.ok() && unit == kRate && roce::ParseNumber(part).ok() && *value > 0 && *value < 1e4) {
       status.Update(InvalidArgumentError(StrCat(part, " needs a unit, as in ", part, "G")));
     }
     return value.value_or(0);

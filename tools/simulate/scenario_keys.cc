@@ -10,7 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "roce/nearest_word.h"
-#include "sim/units.h"
+#include "tools/report/parsed.h"
 
 namespace uroce::simulate {
 namespace {
@@ -26,11 +26,13 @@ using Words = std::vector<std::string>;
 
 StatusOr<std::string> Text(const std::string& text) { return text; }
 StatusOr<double> Number(const std::string& text) {
-  return text.find_first_of("/%") == std::string::npos ? sim::ParseNumber(text)
-                                                       : sim::ParseShare(text);
+  return text.find_first_of("/%") == std::string::npos ? report::AsStatus(roce::ParseNumber(text))
+                                                       : report::AsStatus(roce::ParseShare(text));
 }
-StatusOr<double> Share(const std::string& text) { return sim::ParseShare(text); }
-StatusOr<uint64_t> Bytes(const std::string& text) { return sim::ParseBytes(text); }
+StatusOr<double> Share(const std::string& text) { return report::AsStatus(roce::ParseShare(text)); }
+StatusOr<uint64_t> Bytes(const std::string& text) {
+  return report::AsStatus(roce::ParseBytes(text));
+}
 
 StatusOr<uint32_t> Narrow(double value, const std::string& text) {
   if (value > UINT32_MAX) return InvalidArgumentError(StrCat(text, " is too large"));
@@ -39,26 +41,26 @@ StatusOr<uint32_t> Narrow(double value, const std::string& text) {
 }
 
 StatusOr<uint32_t> Count(const std::string& text) {
-  const StatusOr<double> number = sim::ParseNumber(text);
+  const StatusOr<double> number = report::AsStatus(roce::ParseNumber(text));
   return number.ok() ? Narrow(*number, text) : number.status();
 }
 
 StatusOr<uint32_t> Mtu(const std::string& text) {
-  const StatusOr<uint64_t> bytes = sim::ParseBytes(text);
+  const StatusOr<uint64_t> bytes = report::AsStatus(roce::ParseBytes(text));
   return bytes.ok() ? Narrow(static_cast<double>(*bytes), text) : bytes.status();
 }
 
 StatusOr<uint64_t> Rate(const std::string& text) {
-  const StatusOr<double> rate = sim::ParseRate(text);
+  const StatusOr<double> rate = report::AsStatus(roce::ParseRate(text));
   if (!rate.ok()) return rate.status();
-  if (*rate > 0 && *rate < 1e4 && sim::ParseNumber(text).ok()) {
+  if (*rate > 0 && *rate < 1e4 && roce::ParseNumber(text).ok()) {
     return InvalidArgumentError(StrCat(text, " needs a unit, as in \"", text, "G\""));
   }
   return static_cast<uint64_t>(std::llround(*rate));
 }
 
 StatusOr<roce::Duration> Time(const std::string& text) {
-  StatusOr<roce::Duration> time = sim::ParseDuration(text);
+  StatusOr<roce::Duration> time = report::AsStatus(roce::ParseDuration(text));
   if (!time.ok()) return time.status();
   constexpr auto kMost = std::chrono::duration_cast<std::chrono::seconds>(fabric::kMaxDuration);
   if (*time > kMost) return InvalidArgumentError(StrCat("a time is at most ", kMost.count(), " s"));

@@ -1,16 +1,17 @@
-#include "sim/units.h"
+#include "roce/units.h"
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <initializer_list>
+#include <limits>
 #include <string>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 
-namespace uroce::sim {
+namespace uroce::roce {
 namespace {
 
 using absl::StrCat;
@@ -31,10 +32,18 @@ constexpr Kind kTimeUnits = {"a time", "give a number and ns, us, ms, s, min or 
 constexpr Kind kSizeUnits = {"a size", "give one such as 1500, 4KiB, 200KB, 1MiB or 1GB"};
 constexpr Kind kShareUnits = {"a share", "give one from 0 to 1, such as 1%, 0.01 or 1/256"};
 
-absl::Status Refuse(std::string_view text, const Kind& kind, const std::string& cause) {
-  return absl::InvalidArgumentError(StrCat("'", std::string(text.substr(0, kMaxQuotedBytes)),
-                                           "' is not ", kind.name, cause.empty() ? "" : ", as ",
-                                           cause, ": ", kind.cure));
+struct Error {
+  std::string text;
+
+  template <typename T>
+  operator Parsed<T>() const {  // NOLINT(google-explicit-constructor)
+    return {.error = text};
+  }
+};
+
+Error Refuse(std::string_view text, const Kind& kind, const std::string& cause) {
+  return {StrCat("'", std::string(text.substr(0, kMaxQuotedBytes)), "' is not ", kind.name,
+                 cause.empty() ? "" : ", as ", cause, ": ", kind.cure)};
 }
 
 bool IsOneOf(std::string_view word, Spellings words) { return std::ranges::count(words, word) > 0; }
@@ -44,7 +53,7 @@ struct Quantity {
   std::string unit;
 };
 
-absl::StatusOr<Quantity> Split(std::string_view text, const Kind& kind) {
+Parsed<Quantity> Split(std::string_view text, const Kind& kind) {
   // Word processors put no-break and thin spaces before a unit, and µ has two code points.
   std::string plain = absl::StrReplaceAll(std::string(text), {{"\u00A0", " "},
                                                               {"\u2009", " "},
@@ -63,7 +72,7 @@ absl::StatusOr<Quantity> Split(std::string_view text, const Kind& kind) {
   if (error != std::errc() || !std::isfinite(quantity.number)) return Refuse(text, kind, "");
   quantity.unit.assign(rest, end);
   std::erase(quantity.unit, ' ');
-  return quantity;
+  return {quantity};
 }
 
 // Takes K, M, G or T off the front of `unit`, and returns 1 to 4, or 0 if there is none.
@@ -74,30 +83,37 @@ int TakePrefix(std::string& unit) {
   return static_cast<int>(index) + 1;
 }
 
-absl::Status UnknownUnit(std::string_view text, const Kind& kind) {
+Error UnknownUnit(std::string_view text, const Kind& kind) {
   return Refuse(text, kind, "its unit is unknown");
 }
 
-absl::StatusOr<int64_t> Whole(double value, std::string_view text, const Kind& kind) {
+Parsed<int64_t> Whole(double value, std::string_view text, const Kind& kind) {
   if (value > kMaxWhole) return Refuse(text, kind, "it is too large");
   if (value > 0 && value < 0.5) return Refuse(text, kind, "it would round to 0");
-  return std::llround(value);
+  return {std::llround(value)};
+}
+
+// In the largest of `units` that fits. Each is 1000 times the one before.
+std::string Scaled(double value, std::initializer_list<const char*> units) {
+  const char* const* unit = units.begin();
+  for (; std::abs(value) >= 999.5 && unit + 1 != units.end(); ++unit) value /= 1000;
+  return FormatNumber(value) + *unit;
 }
 
 }  // namespace
 
-absl::StatusOr<double> ParseNumber(std::string_view text) {
-  const absl::StatusOr<Quantity> quantity = Split(text, kNoUnits);
-  if (!quantity.ok()) return quantity.status();
-  if (!quantity->unit.empty()) return Refuse(text, kNoUnits, "");
-  return quantity->number;
+Parsed<double> ParseNumber(std::string_view text) {
+  const Parsed<Quantity> quantity = Split(text, kNoUnits);
+  if (!quantity.ok()) return Error{quantity.error};
+  if (!quantity.value.unit.empty()) return Refuse(text, kNoUnits, "");
+  return {quantity.value.number};
 }
 
-absl::StatusOr<double> ParseRate(std::string_view text) {
-  absl::StatusOr<Quantity> quantity = Split(text, kRateUnits);
-  if (!quantity.ok()) return quantity.status();
-  std::string& unit = quantity->unit;
-  double rate = quantity->number * std::pow(1000, TakePrefix(unit));
+Parsed<double> ParseRate(std::string_view text) {
+  Parsed<Quantity> quantity = Split(text, kRateUnits);
+  if (!quantity.ok()) return Error{quantity.error};
+  std::string& unit = quantity.value.unit;
+  double rate = quantity.value.number * std::pow(1000, TakePrefix(unit));
   if (IsOneOf(unit, {"B", "BPS", "B/S"}))
     return Refuse(text, kRateUnits, "it may be bits or bytes");
   const std::string lower = absl::AsciiStrToLower(unit);
@@ -108,14 +124,14 @@ absl::StatusOr<double> ParseRate(std::string_view text) {
     return UnknownUnit(text, kRateUnits);
   }
   if (rate > kMaxWhole) return Refuse(text, kRateUnits, "it is too large");
-  return rate;
+  return {rate};
 }
 
-absl::StatusOr<roce::Duration> ParseDuration(std::string_view text) {
-  const absl::StatusOr<Quantity> quantity = Split(text, kTimeUnits);
-  if (!quantity.ok()) return quantity.status();
-  const std::string unit = absl::AsciiStrToLower(quantity->unit);
-  if (unit.empty() && quantity->number != 0) return Refuse(text, kTimeUnits, "it has no unit");
+Parsed<Duration> ParseDuration(std::string_view text) {
+  const Parsed<Quantity> quantity = Split(text, kTimeUnits);
+  if (!quantity.ok()) return Error{quantity.error};
+  const std::string unit = absl::AsciiStrToLower(quantity.value.unit);
+  if (unit.empty() && quantity.value.number != 0) return Refuse(text, kTimeUnits, "it has no unit");
   const double each = IsOneOf(unit, {"", "ns", "nsec"})                  ? 1
                       : IsOneOf(unit, {"us", "usec"})                    ? 1e3
                       : IsOneOf(unit, {"ms", "msec"})                    ? 1e6
@@ -124,15 +140,15 @@ absl::StatusOr<roce::Duration> ParseDuration(std::string_view text) {
                       : IsOneOf(unit, {"h", "hour", "hours"})            ? 3600e9
                                                                          : 0;
   if (each == 0) return UnknownUnit(text, kTimeUnits);
-  const absl::StatusOr<int64_t> nanoseconds = Whole(quantity->number * each, text, kTimeUnits);
-  if (!nanoseconds.ok()) return nanoseconds.status();
-  return roce::Duration(*nanoseconds);
+  const Parsed<int64_t> nanoseconds = Whole(quantity.value.number * each, text, kTimeUnits);
+  if (!nanoseconds.ok()) return Error{nanoseconds.error};
+  return {Duration(nanoseconds.value)};
 }
 
-absl::StatusOr<uint64_t> ParseBytes(std::string_view text) {
-  absl::StatusOr<Quantity> quantity = Split(text, kSizeUnits);
-  if (!quantity.ok()) return quantity.status();
-  std::string& unit = quantity->unit;
+Parsed<uint64_t> ParseBytes(std::string_view text) {
+  Parsed<Quantity> quantity = Split(text, kSizeUnits);
+  if (!quantity.ok()) return Error{quantity.error};
+  std::string& unit = quantity.value.unit;
   if (IsOneOf(unit, {"Kb", "Mb", "Gb", "Tb"}))
     return Refuse(text, kSizeUnits, "it may be bits or bytes");
   const int power = TakePrefix(unit);
@@ -140,27 +156,52 @@ absl::StatusOr<uint64_t> ParseBytes(std::string_view text) {
   const bool binary = unit.empty() || (power > 0 && IsOneOf(unit, {"i", "ib"}));
   if (!binary && !IsOneOf(unit, {"b", "byte", "bytes"})) return UnknownUnit(text, kSizeUnits);
   // Where a point marks thousands, 1.500 is 1500.
-  if (power == 0 && quantity->number != std::floor(quantity->number)) {
+  if (power == 0 && quantity.value.number != std::floor(quantity.value.number)) {
     return Refuse(text, kSizeUnits, "bytes are whole");
   }
-  const absl::StatusOr<int64_t> bytes =
-      Whole(quantity->number * std::pow(binary ? 1024 : 1000, power), text, kSizeUnits);
-  if (!bytes.ok()) return bytes.status();
-  return static_cast<uint64_t>(*bytes);
+  const Parsed<int64_t> bytes =
+      Whole(quantity.value.number * std::pow(binary ? 1024 : 1000, power), text, kSizeUnits);
+  if (!bytes.ok()) return Error{bytes.error};
+  return {static_cast<uint64_t>(bytes.value)};
 }
 
-absl::StatusOr<double> ParseShare(std::string_view text) {
-  const absl::StatusOr<Quantity> quantity = Split(text, kShareUnits);
-  if (!quantity.ok()) return quantity.status();
-  const std::string& unit = quantity->unit;
+Parsed<double> ParseShare(std::string_view text) {
+  const Parsed<Quantity> quantity = Split(text, kShareUnits);
+  if (!quantity.ok()) return Error{quantity.error};
+  const std::string& unit = quantity.value.unit;
   const double whole = unit.empty()            ? 1
                        : unit == "%"           ? 100
                        : unit == "ppm"         ? 1e6
-                       : unit.starts_with('/') ? ParseNumber(unit.substr(1)).value_or(0)
+                       : unit.starts_with('/') ? ParseNumber(unit.substr(1)).value
                                                : 0;
   if (whole == 0) return Refuse(text, kShareUnits, "");
-  if (quantity->number > whole) return Refuse(text, kShareUnits, "it is over 100%");
-  return quantity->number / whole;
+  if (quantity.value.number > whole) return Refuse(text, kShareUnits, "it is over 100%");
+  return {quantity.value.number / whole};
 }
 
-}  // namespace uroce::sim
+std::string FormatNumber(double number) {
+  const double size = std::abs(number);
+  const bool whole = std::abs(size - std::round(size)) < 1e-9;
+  const int decimals = whole || size >= 99.95 ? 0 : (size >= 9.995 ? 1 : 2);
+  char text[std::numeric_limits<double>::max_exponent10 + 2];
+  return {text,
+          std::to_chars(text, std::end(text), number, std::chars_format::fixed, decimals).ptr};
+}
+
+std::string FormatBytes(double bytes) {
+  return Scaled(std::round(bytes), {" B", " kB", " MB", " GB", " TB"});
+}
+
+std::string FormatRate(double bits_per_second) {
+  return Scaled(bits_per_second, {" b/s", " kb/s", " Mb/s", " Gb/s", " Tb/s"});
+}
+
+std::string FormatDuration(std::chrono::duration<double, std::nano> time) {
+  return Scaled(time.count(), {" ns", " µs", " ms", " s"});
+}
+
+std::string FormatCount(double count) {
+  return Scaled(std::round(count), {"", "k", "M", "G", "T"});
+}
+
+}  // namespace uroce::roce
