@@ -229,7 +229,7 @@ void FaultService::StrikeAll(const sim::Fault& fault) {
   for (const uint32_t qp : parts_.qps.OpenQps()) {
     if (sim::Fits(fault.limits, parts_.stage.EndOf(qp))) Strike(fault, qp);
   }
-  parts_.frames.Publish();
+  parts_.downlinks.Publish();
 }
 
 void FaultService::Strike(const sim::Fault& fault, uint32_t qp) {
@@ -240,7 +240,7 @@ void FaultService::Strike(const sim::Fault& fault, uint32_t qp) {
   ++parts_.stage.strikes()[fault.spec];
   parts_.stage.NoteFailed(qp, fault);
   const QpFault body{qp, decltype(body.spec)::Of(fault.spec)};
-  parts_.frames.Deliver(owner->id, {RecordKind::kFault, kFailQp, BodyBytes(body)});
+  parts_.downlinks.Deliver(owner->id, {RecordKind::kFault, kFailQp, BodyBytes(body)});
 }
 
 void FaultService::FailDevice(const sim::Fault& fault, const Process& process) {

@@ -20,6 +20,7 @@ class FaultService {
     QpTable& qps;
     FaultStage& stage;
     Switch& frames;
+    Downlinks& downlinks;
     DirectLinks& direct_links;
   };
 

@@ -63,20 +63,18 @@ bool Inlets::Pull(Inlet& inlet) {
   for (; taken < kMaxBurst; ++taken) {
     const std::optional<Record> record = inlet.ring.Peek();
     if (!record) break;
-    const size_t bytes = switch_.burst_bytes() + record->bytes.size();
-    inlet.held_up = peer != nullptr && !peer->downlink.Fits(bytes, kPeerBacklogBytes);
+    inlet.held_up =
+        peer != nullptr && !peer->downlink.Fits(record->bytes.size(), kPeerBacklogBytes);
     if (inlet.held_up) break;
     if (record->kind == RecordKind::kFrame) {
       switch_.Accept(record->bytes, record->tag);
     } else {
-      switch_.Forward();
       OnControlRecord(inlet, *record);
-      switch_.Publish();
     }
     inlet.ring.Pop();
   }
   if (taken == 0) return false;
-  switch_.Forward();
+  switch_.Flush();
   if (inlet.ring.Release()) {
     if (const Process* writer = processes_.Find(inlet.from)) writer->bell.Ring();
   }
@@ -88,7 +86,7 @@ void Inlets::OnControlRecord(const Inlet& inlet, const Record& record) {
     return on_xrc_record_(inlet.from, record);
   }
   if (const std::optional<Probe> probe = record.As<Probe>(); probe && probe->from == inlet.from) {
-    switch_.Deliver(probe->to, {record.kind, 0, BodyBytes(*probe)});
+    downlinks_.Deliver(probe->to, {record.kind, 0, BodyBytes(*probe)});
   }
 }
 

@@ -14,11 +14,12 @@ class Inlets {
  public:
   using XrcRecordHandler = std::function<void(ProcessId from, const Record& record)>;
 
-  Inlets(const Network& network, ProcessTable& processes, Switch& frames,
+  Inlets(const Network& network, ProcessTable& processes, Switch& frames, Downlinks& downlinks,
          XrcRecordHandler on_xrc_record)
       : network_(network),
         processes_(processes),
         switch_(frames),
+        downlinks_(downlinks),
         on_xrc_record_(std::move(on_xrc_record)) {}
 
   // `to` is kEngineId for an uplink.
@@ -54,6 +55,7 @@ class Inlets {
   const Network& network_;
   ProcessTable& processes_;
   Switch& switch_;
+  Downlinks& downlinks_;
   XrcRecordHandler on_xrc_record_;
   std::list<Inlet> inlets_;
 };

@@ -46,7 +46,6 @@ class Moderation {
 struct Resources {
   std::unique_ptr<roce::Counters> counters = std::make_unique<roce::Counters>();
   std::unique_ptr<FramePool> pool;
-  std::unique_ptr<EthernetPort> loopback;
   std::unique_ptr<Network> network;
   std::unique_ptr<ProcessTable> processes;
   std::unique_ptr<Capture> capture;
@@ -63,7 +62,6 @@ absl::Status OpenResources(const Settings& settings, EventLoop& loop,
                            decltype(&OpenNetwork) open_network, Resources& opened) {
   absl::Status status = StartDpdk(settings);
   if (status.ok()) status = Keep(FramePool::Create(settings), opened.pool);
-  if (status.ok()) status = Keep(EthernetPort::Loopback("local", *opened.pool), opened.loopback);
   if (status.ok()) {
     status = Keep(open_network(settings, loop, *opened.pool, *opened.counters), opened.network);
   }
@@ -86,24 +84,28 @@ struct Nic::Parts : Resources {
         loop(event_loop),
         qps(processes->ledger(), settings.nic.max_qp),
         fault_stage(*processes, qps, *counters),
-        frames(settings, *network, *pool, *loopback, *processes, qps, fault_stage, *counters),
-        xrc_targets(*processes, frames, *counters),
+        groups(*network, settings.nic.max_mcast_grp),
+        downlinks(*processes, *counters),
+        own_frames(*counters),
+        xrc_targets(*processes, downlinks, own_frames, *counters),
+        steering(settings, {qps, groups, downlinks, xrc_targets, own_frames, *counters,
+                            std::bind_front(&CmService::Receive, &cm)}),
+        wire(settings, *network, *pool, *counters),
+        frames({*network, wire, steering, downlinks, own_frames, fault_stage, *counters}),
         inlets(
-            *network, *processes, frames,
+            *network, *processes, frames, downlinks,
             [this](ProcessId from, const Record& record) { xrc_targets.OnRecord(from, record); }),
         direct_links(server, *processes, inlets),
-        verbs(settings, loop, server, *network, *processes, qps, frames, inlets, direct_links),
-        faults(settings,
-               {loop, server, *network, *processes, qps, fault_stage, frames, direct_links}),
+        verbs(settings, loop, server, *network, *processes, qps, groups, fault_stage, inlets,
+              direct_links),
+        faults(settings, {loop, server, *network, *processes, qps, fault_stage, frames, downlinks,
+                          direct_links}),
         xrc(server, *processes, qps, xrc_targets),
         bell_watch(
             loop, processes->engine_bell().fd(), [] {}, EPOLLIN | EPOLLET),
         cm(settings, loop, server, *network, *counters,
-           [this](roce::Bytes frame) { frames.Inject(frame, roce::kManagementQp); }) {
+           [this](roce::Bytes frame) { own_frames.Send(frame, roce::kManagementQp); }) {
     frames.SetCapture(capture.get());
-    frames.SetEndpoints({.management = std::bind_front(&CmService::Receive, &cm),
-                         .xrc_request = std::bind_front(&XrcTargets::OnRequest, &xrc_targets),
-                         .xrc_response = std::bind_front(&XrcTargets::OnResponse, &xrc_targets)});
     network->OnNote(std::bind_front(&VerbsService::Announce, &verbs));
     server.BeforeEachEvent([this] { inlets.Drain(); });
     server.OnClosed([this](ConnectionId id) {
@@ -140,8 +142,13 @@ struct Nic::Parts : Resources {
   EventLoop& loop;
   QpTable qps;
   FaultStage fault_stage;
-  Switch frames;
+  MulticastGroups groups;
+  Downlinks downlinks;
+  OwnFrames own_frames;
   XrcTargets xrc_targets;
+  Steering steering;
+  Wire wire;
+  Switch frames;
   Inlets inlets;
   DirectLinks direct_links;
   VerbsService verbs;

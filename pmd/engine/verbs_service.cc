@@ -34,15 +34,17 @@ void VerbsService::Handle(void (VerbsService::*handler)(Process&, Connection&, c
 }
 
 VerbsService::VerbsService(const Settings& settings, EventLoop& loop, ControlServer& server,
-                           Network& network, ProcessTable& processes, QpTable& qps, Switch& frames,
-                           Inlets& inlets, DirectLinks& direct_links)
+                           Network& network, ProcessTable& processes, QpTable& qps,
+                           MulticastGroups& groups, FaultStage& faults, Inlets& inlets,
+                           DirectLinks& direct_links)
     : settings_(settings),
       loop_(loop),
       server_(server),
       network_(network),
       processes_(processes),
       qps_(qps),
-      switch_(frames),
+      groups_(groups),
+      faults_(faults),
       inlets_(inlets),
       direct_links_(direct_links) {
   server_.Handle<Attach>([this](Connection& connection, auto&&...) { OnAttach(connection); });
@@ -94,9 +96,9 @@ void VerbsService::OnAttach(Connection& connection) {
 }
 
 void VerbsService::Detach(ProcessId id) {
-  switch_.LeaveAllGroups(id);
+  groups_.LeaveAll(id);
   qps_.CloseAllOf(id, Now());
-  switch_.ExpireClosedQps(Now());
+  ExpireClosedQps();
   processes_.Remove(id);
   for (const auto& [other_id, other] : processes_.all()) other.Notify(PeerGone{id});
 }
@@ -115,7 +117,7 @@ void VerbsService::OnAllocateQp(Process& process, Connection& connection,
 void VerbsService::OnReleaseQp(Process& process, Connection& connection, const ReleaseQp& request) {
   if (qps_.FindOwned(request.qp, process.id) == nullptr) return connection.Refuse(ENOENT);
   qps_.Close(request.qp, Now());
-  switch_.ExpireClosedQps(Now());
+  ExpireClosedQps();
   connection.Reply();
 }
 
@@ -178,10 +180,14 @@ void VerbsService::OnOpenLink(Process& process, Connection& connection, const Op
 
 void VerbsService::OnSetMembership(Process& process, Connection& connection,
                                    const SetMembership& request) {
-  const int error = request.group.IsMulticast()
-                        ? switch_.SetMembership(request.group, process.id, request.member != 0)
-                        : EINVAL;
+  if (!request.group.IsMulticast()) return connection.Refuse(EINVAL);
+  const int error = request.member != 0 ? groups_.Join(request.group, process.id)
+                                        : groups_.Leave(request.group, process.id);
   error == 0 ? connection.Reply() : connection.Refuse(error);
+}
+
+void VerbsService::ExpireClosedQps() {
+  qps_.Expire(Now(), [this](uint32_t qp) { faults_.ForgetQp(qp); });
 }
 
 void VerbsService::AnnounceDevices() const {

@@ -9,8 +9,8 @@ namespace uroce::pmd {
 class VerbsService {
  public:
   VerbsService(const Settings& settings, EventLoop& loop, ControlServer& server, Network& network,
-               ProcessTable& processes, QpTable& qps, Switch& frames, Inlets& inlets,
-               DirectLinks& direct_links);
+               ProcessTable& processes, QpTable& qps, MulticastGroups& groups, FaultStage& faults,
+               Inlets& inlets, DirectLinks& direct_links);
 
   // Frees all that a process held, and tells the others.
   void Detach(ProcessId id);
@@ -32,6 +32,7 @@ class VerbsService {
   void OnOpenLink(Process& process, Connection& connection, const OpenLink& request);
   void OnSetMembership(Process& process, Connection& connection, const SetMembership& request);
   void AnnounceDevices() const;
+  void ExpireClosedQps();
 
   const Settings& settings_;  // Its faults may change.
   EventLoop& loop_;
@@ -39,7 +40,8 @@ class VerbsService {
   Network& network_;
   ProcessTable& processes_;
   QpTable& qps_;
-  Switch& switch_;
+  MulticastGroups& groups_;
+  FaultStage& faults_;
   Inlets& inlets_;
   DirectLinks& direct_links_;
 };

@@ -33,9 +33,11 @@ bool IsWellFormed(const roce::ResponderState& state) {
 
 }  // namespace
 
-XrcTargets::XrcTargets(ProcessTable& processes, Switch& frames, roce::Counters& counters)
+XrcTargets::XrcTargets(ProcessTable& processes, Downlinks& downlinks, OwnFrames& own_frames,
+                       roce::Counters& counters)
     : processes_(processes),
-      switch_(frames),
+      downlinks_(downlinks),
+      own_frames_(own_frames),
       counters_(counters),
       adapter_(*this, dma_, counters, 0) {}
 
@@ -65,7 +67,7 @@ std::string XrcTargets::Modify(Target& target, const roce::QpAttributes& attribu
   if (!refusal.empty()) return refusal;
   // The holder's attributes are out of date now.
   target.qp->state() == roce::QpState::kReset ? Revoke(target) : Recall(target);
-  switch_.Publish();
+  downlinks_.Publish();
   return {};
 }
 
@@ -95,7 +97,7 @@ bool XrcTargets::TryDispatch(Target& target, const roce::Packet& request, roce::
     return true;
   }
   if (target.holder != server) Lend(target, server);
-  switch_.Deliver(server, {.bytes = frame});
+  downlinks_.DeliverFrame(server, {.bytes = frame}, request);
   return true;
 }
 
@@ -119,11 +121,13 @@ void XrcTargets::TakeBack(Target& target, const roce::ResponderState& state) {
   target.qp->ImportResponder(target.qp->Query(), state);
   target.holder = kEngineId;
   target.recalled = false;
-  roce::Packet request;
   while (!target.waiting.empty()) {
     const std::vector<uint8_t>& frame = target.waiting.front();
-    roce::ParseFrame(frame, request);
-    if (!TryDispatch(target, request, frame)) break;
+    // Its sender may have changed it between the switch's look and our copy.
+    roce::Packet request;
+    const bool sound = roce::ParseFrame(frame, request) == roce::ParseResult::kOk &&
+                       request.destination_qp == NumberOf(target);
+    if (sound && !TryDispatch(target, request, frame)) break;
     target.waiting.pop_front();
   }
 }
@@ -131,7 +135,7 @@ void XrcTargets::TakeBack(Target& target, const roce::ResponderState& state) {
 // Ends a lease without waiting for the holder, whose state no longer matters.
 void XrcTargets::Revoke(Target& target) {
   for (const ProcessId borrower : target.borrowers) Tell(borrower, target, RecordKind::kXrcForget);
-  switch_.Publish();
+  downlinks_.Publish();
   target.borrowers.clear();
   target.waiting.clear();
   target.holder = kEngineId;
@@ -181,11 +185,11 @@ void XrcTargets::OnProcessGone(ProcessId id) {
     state.established = true;
     TakeBack(target, state);
   }
-  switch_.Publish();
+  downlinks_.Publish();
 }
 
 void XrcTargets::Tell(ProcessId process, const Target& target, RecordKind kind, roce::Bytes body) {
-  switch_.Deliver(process, {kind, NumberOf(target), body});
+  downlinks_.Deliver(process, {kind, NumberOf(target), body});
 }
 
 void XrcTargets::Raise(roce::AsyncEvent event, void* owner) {
@@ -202,7 +206,7 @@ void XrcTargets::Raise(roce::AsyncEvent event, void* owner) {
 void XrcTargets::Explain(const std::string& reason) { last_reason_ = reason; }
 
 void XrcTargets::Commit(size_t bytes, roce::FrameKind /*kind*/, uint32_t source_qp) {
-  switch_.Inject({frame_.data(), bytes}, source_qp);
+  own_frames_.Send({frame_.data(), bytes}, source_qp);
 }
 
 }  // namespace uroce::pmd

@@ -5,7 +5,8 @@
 #include <set>
 #include <vector>
 
-#include "pmd/engine/switch.h"
+#include "pmd/engine/downlinks.h"
+#include "pmd/engine/own_frames.h"
 #include "pmd/ipc/control/xrc_messages.h"
 #include "roce/transport/adapter.h"
 
@@ -31,7 +32,8 @@ class XrcTargets : private roce::Host, private roce::Link {
     std::optional<roce::Sequence> last_answer;  // In case the holder dies.
   };
 
-  XrcTargets(ProcessTable& processes, Switch& frames, roce::Counters& counters);
+  XrcTargets(ProcessTable& processes, Downlinks& downlinks, OwnFrames& own_frames,
+             roce::Counters& counters);
 
   std::map<uint32_t, Srq>& srqs() { return srqs_; }
   const std::map<uint32_t, Target>& all() const { return targets_; }
@@ -64,7 +66,8 @@ class XrcTargets : private roce::Host, private roce::Link {
   void Commit(size_t bytes, roce::FrameKind kind, uint32_t source_qp) override;
 
   ProcessTable& processes_;
-  Switch& switch_;
+  Downlinks& downlinks_;
+  OwnFrames& own_frames_;
   roce::Counters& counters_;
   roce::Dma dma_;
   std::map<uint32_t, Srq> srqs_;

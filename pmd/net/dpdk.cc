@@ -2,7 +2,6 @@
 
 #include <rte_dev.h>
 #include <rte_errno.h>
-#include <rte_eth_ring.h>
 #include <rte_ethdev.h>
 #include <rte_mbuf.h>
 
@@ -19,7 +18,6 @@ static_assert(kFrameRoom >= roce::kMaxFrameBytes);
 constexpr unsigned kPoolFrames = 1023;
 constexpr unsigned kPoolFramesWithOwnedPort = 4095;
 constexpr unsigned kCachedFrames = 128;
-constexpr unsigned kLoopbackSlots = 8 * kMaxBurst;
 constexpr uint16_t kQueueSlots = 1024;
 // DPDK's af_xdp driver keeps 2048 in its fill queue and as many for completions.
 constexpr unsigned kPagedFrames = 6143;
@@ -92,8 +90,6 @@ roce::MutableBytes BytesOf(rte_mbuf* frame) {
   return {static_cast<uint8_t*>(frame->buf_addr) + frame->data_off, frame->data_len};
 }
 
-bool IsBorrowed(const rte_mbuf* frame) { return RTE_MBUF_HAS_EXTBUF(frame) != 0; }
-
 void CropFrame(rte_mbuf* frame, size_t offset, size_t bytes) {
   frame->data_off = static_cast<uint16_t>(frame->data_off + offset);
   frame->pkt_len = frame->data_len = static_cast<uint16_t>(bytes);
@@ -103,25 +99,11 @@ void FreeFrames(std::span<rte_mbuf* const> frames) {
   for (rte_mbuf* frame : frames) rte_pktmbuf_free(frame);
 }
 
-absl::StatusOr<std::unique_ptr<EthernetPort>> EthernetPort::Loopback(const char* name,
-                                                                     FramePool& pool) {
-  rte_ring* ring = rte_ring_create(UniqueName(name).c_str(), kLoopbackSlots, SOCKET_ID_ANY,
-                                   RING_F_SP_ENQ | RING_F_SC_DEQ);
-  const int id = ring == nullptr ? -1 : rte_eth_from_ring(ring);
-  if (id < 0) return Failure("create a net_ring port", rte_errno);
-  auto port = std::make_unique<EthernetPort>(static_cast<uint16_t>(id));
-  if (absl::Status status = port->Start(pool); !status.ok()) return status;
-  return port;
-}
-
 absl::StatusOr<std::unique_ptr<EthernetPort>> EthernetPort::Probe(const std::string& devargs) {
   uint16_t id = RTE_MAX_ETHPORTS;
   if (!IsVirtualDevice(devargs)) {
-    // DPDK's start has probed this device and no other, before any net_ring port was made.
-    if (rte_eth_dev_is_valid_port(0) != 0 &&
-        InfoOf(0).driver_name != std::string_view("net_ring")) {
-      id = 0;
-    }
+    // DPDK's start has probed this device and no other.
+    if (rte_eth_dev_is_valid_port(0) != 0) id = 0;
   } else if (rte_dev_probe(devargs.c_str()) == 0) {
     rte_eth_dev_get_port_by_name(devargs.substr(0, devargs.find(',')).c_str(), &id);
   }

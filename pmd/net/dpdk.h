@@ -44,7 +44,6 @@ class FramePool {
 };
 
 roce::MutableBytes BytesOf(rte_mbuf* frame);
-bool IsBorrowed(const rte_mbuf* frame);
 // Keeps `bytes` of a frame, from `offset` on.
 void CropFrame(rte_mbuf* frame, size_t offset, size_t bytes);
 void FreeFrames(std::span<rte_mbuf* const> frames);
@@ -66,9 +65,6 @@ std::span<rte_mbuf*> FilterFrames(std::span<rte_mbuf*> frames, Predicate keep) {
 // An ethdev with one queue in each direction.
 class EthernetPort {
  public:
-  // A net_ring port that receives what it sends, and holds at least 4 bursts.
-  static absl::StatusOr<std::unique_ptr<EthernetPort>> Loopback(const char* name, FramePool& pool);
-
   // The port that DPDK's device arguments name, not yet started. An error holds DPDK's own words.
   static absl::StatusOr<std::unique_ptr<EthernetPort>> Probe(const std::string& devargs);
 

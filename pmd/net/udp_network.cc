@@ -56,9 +56,6 @@ absl::StatusOr<std::unique_ptr<Network>> UdpNetwork::Open(const Settings& settin
   if (absl::Status status = CheckMtuOption(settings, network->links().front()); !status.ok()) {
     return status;
   }
-  auto port = EthernetPort::Loopback("udp", pool);
-  if (!port.ok()) return port.status();
-  network->port_ = *std::move(port);
   return network;
 }
 
@@ -80,25 +77,19 @@ std::vector<Link> UdpNetwork::Select(std::span<const Link> all) {
   return links;
 }
 
-std::span<rte_mbuf*> UdpNetwork::CrossPort(std::span<rte_mbuf*> frames) {
-  if (frames.empty()) return frames;
-  counters_.Add(roce::Counter::kDropQueueFull, port_->Transmit(frames));
-  return frames.first(port_->Receive(frames));
-}
-
 size_t UdpNetwork::Receive(std::span<rte_mbuf*> frames) {
   // They take turns at being first, so that a flood of one family does not starve the other.
   ipv6_first_ = !ipv6_first_;
   size_t count = receivers_[ipv6_first_ ? 1 : 0].Receive(frames, device().mac);
   if (count == 0) count = receivers_[ipv6_first_ ? 0 : 1].Receive(frames, device().mac);
   for (rte_mbuf* frame : frames.first(count)) RestoreIpv4Id(BytesOf(frame));
-  return CrossPort(frames.first(count)).size();
+  return count;
 }
 
 void UdpNetwork::Transmit(std::span<rte_mbuf*> frames) {
   for (auto rest = KeepSendable(frames, device(), counters_); !rest.empty();) {
     const size_t count = std::min(rest.size(), kMaxBurst);
-    const std::span<rte_mbuf*> burst = CrossPort(rest.first(count));
+    const std::span<rte_mbuf*> burst = rest.first(count);
     sender_.Send(burst, device());
     FreeFrames(burst);
     rest = rest.subspan(count);

@@ -6,7 +6,7 @@
 
 namespace uroce::pmd {
 
-// --udp: a device on all of the host's addresses, whose wire is a net_ring port fed by sockets.
+// --udp: a device on all of the host's addresses, whose wire is UDP sockets.
 class UdpNetwork final : public KernelNetwork {
  public:
   static absl::StatusOr<std::unique_ptr<Network>> Open(const Settings& settings, EventLoop& loop,
@@ -19,11 +19,8 @@ class UdpNetwork final : public KernelNetwork {
   UdpNetwork(const Settings& settings, EventLoop& loop, FramePool& pool, roce::Counters& counters);
 
   std::vector<Link> Select(std::span<const Link> all) override;
-  // Sends frames through the port and takes them back in place.
-  std::span<rte_mbuf*> CrossPort(std::span<rte_mbuf*> frames);
 
   roce::Counters& counters_;
-  std::unique_ptr<EthernetPort> port_;
   std::array<UdpReceiver, 2> receivers_;
   UdpSender sender_;
   uint32_t main_link_ = 0;

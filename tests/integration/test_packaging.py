@@ -76,7 +76,7 @@ def test_tarball_keeps_to_its_own_dpdk(lab, unpacked, port):
 @pytest.mark.ci
 def test_tarball_names_the_drivers_that_it_has(lab, unpacked):
     engine = using(unpacked, lab.local).engine("--dpdk", "net_null0", "--ip", "10.78.0.1/24")
-    assert "only net_af_packet, net_ring, net_tap" in engine.run("true", status=125).stderr
+    assert "only net_af_packet, net_tap" in engine.run("true", status=125).stderr
 
 
 @pytest.mark.ci

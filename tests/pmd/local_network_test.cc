@@ -85,7 +85,7 @@ TEST(GidTableTest, KeepsSlotsAndFillsGapsUntilFull) {
   EXPECT_EQ(device.FindGid(Gid::FromIpv4(6)), 5);
 }
 
-TEST(DpdkTest, LoopsFramesBackAndLeavesTheThreadUnpinned) {
+TEST(DpdkTest, HoldsTheLargestFrameAndLeavesTheThreadUnpinned) {
   cpu_set_t before;
   cpu_set_t after;
   sched_getaffinity(0, sizeof before, &before);
@@ -94,12 +94,9 @@ TEST(DpdkTest, LoopsFramesBackAndLeavesTheThreadUnpinned) {
   EXPECT_TRUE(CPU_EQUAL(&before, &after));
 
   const auto pool = FramePool::Create({}).value();
-  const auto port = EthernetPort::Loopback("test", *pool).value();
   EXPECT_EQ(pool->Allocate(kFrameRoom + 1), nullptr);
   const std::vector<uint8_t> largest(roce::kMaxFrameBytes, 0xA5);
-  rte_mbuf* frames[kMaxBurst] = {pool->Copy(largest)};
-  EXPECT_EQ(port->Transmit({frames, 1}), 0);
-  ASSERT_EQ(port->Receive(frames), 1);
+  rte_mbuf* frames[] = {pool->Copy(largest)};
   const roce::Bytes received = BytesOf(frames[0]);
   EXPECT_EQ(std::vector(received.begin(), received.end()), largest);
   FreeFrames({frames, 1});

@@ -1,0 +1,38 @@
+#include "pmd/engine/multicast_groups.h"
+
+#include <cerrno>
+
+namespace uroce::pmd {
+
+int MulticastGroups::Join(const roce::Gid& group, ProcessId process) {
+  if (!groups_.contains(group)) {
+    if (groups_.size() == max_groups_) return ENOMEM;
+    if (const int error = network_.JoinGroup(group); error != 0) return error;
+  }
+  groups_[group].insert(process);
+  return 0;
+}
+
+int MulticastGroups::Leave(const roce::Gid& group, ProcessId process) {
+  const auto found = groups_.find(group);
+  if (found == groups_.end() || found->second.erase(process) == 0) return EINVAL;
+  if (found->second.empty()) {
+    network_.LeaveGroup(group);
+    groups_.erase(found);
+  }
+  return 0;
+}
+
+void MulticastGroups::LeaveAll(ProcessId process) {
+  for (auto next = groups_.begin(); next != groups_.end();) {
+    const roce::Gid group = (next++)->first;
+    Leave(group, process);
+  }
+}
+
+const MulticastGroups::Members* MulticastGroups::MembersOf(const roce::Gid& group) const {
+  const auto found = groups_.find(group);
+  return found != groups_.end() ? &found->second : nullptr;
+}
+
+}  // namespace uroce::pmd

@@ -1,0 +1,48 @@
+#include "pmd/engine/wire.h"
+
+#include "pmd/ipc/rings/ring.h"
+#include "roce/wire/icrc.h"
+
+namespace uroce::pmd {
+
+using roce::Counter;
+
+Wire::Wire(const Settings& settings, Network& network, FramePool& pool, roce::Counters& counters)
+    : exists_(settings.HasWire()),
+      port_copies_at_once_(settings.dpdk.empty() && !settings.udp),
+      network_(network),
+      pool_(pool),
+      counters_(counters) {}
+
+void Wire::Send(roce::Bytes frame) { AddToBurst(pool_.Copy(frame)); }
+
+void Wire::SendInPlace(roce::Bytes frame) {
+  AddToBurst(port_copies_at_once_ ? pool_.Borrow(frame) : pool_.Copy(frame));
+}
+
+void Wire::AddToBurst(rte_mbuf* frame) {
+  if (frame == nullptr) return counters_.Add(Counter::kDropQueueFull);
+  if (burst_size_ == burst_.size()) Flush();
+  burst_[burst_size_++] = frame;
+}
+
+void Wire::Flush() {
+  if (burst_size_ == 0) return;
+  counters_.Add(Counter::kWireTxFrames, burst_size_);
+  network_.Transmit({burst_.data(), std::exchange(burst_size_, 0)});
+}
+
+bool Wire::IsSound(roce::Bytes frame, const roce::Packet& packet) {
+  if (frame.size() > kMaxRecordBytes ||
+      packet.datagram.size() > network_.devices().front().ethernet_mtu) {
+    counters_.Add(Counter::kDropOversize);
+  } else if (!roce::HasValidIcrc(packet)) {
+    counters_.Add(Counter::kDropBadIcrc);
+    network_.ReportBadIcrc(packet.envelope.source);
+  } else {
+    return true;
+  }
+  return false;
+}
+
+}  // namespace uroce::pmd
