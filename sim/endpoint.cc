@@ -2,13 +2,15 @@
 
 #include <utility>
 
+#include "roce/explain/describe.h"
+
 namespace uroce::sim {
 namespace {
 
 std::string BringUp(Endpoint& self, Endpoint& peer, roce::QpAttributes attributes) {
   attributes.path = self.node().PathTo(peer.node());
   attributes.destination_qp = peer.qp().config().number;
-  return self.qp().BringUp(attributes);
+  return Describe(self.qp().BringUp(attributes));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "sim/node.h"
 
+#include "roce/explain/describe.h"
 #include "roce/wire/icrc.h"
 
 namespace uroce::sim {
@@ -29,8 +30,9 @@ void Node::Raise(roce::AsyncEvent event, void* /*owner*/) {
   if (events_.size() < kMaxRecords) events_.push_back(event);
 }
 
-void Node::Explain(const std::string& reason) {
-  if (explanations_.size() < kMaxRecords) explanations_.push_back(reason);
+void Node::Explain(uint32_t qp, const roce::Reason& reason) {
+  if (explanations_.size() < kMaxRecords)
+    explanations_.push_back(ExplanationOf(qp, reason).message);
 }
 
 }  // namespace uroce::sim

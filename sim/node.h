@@ -33,7 +33,7 @@ class Node : public roce::Host {
   roce::Link& LinkTo(const roce::Path& path, uint32_t destination_qp) override;
   void Raise(roce::AsyncEvent event, void* owner) override;
   void NotifyCompletion(void* /*cq_owner*/) override {}
-  void Explain(const std::string& reason) override;
+  void Explain(uint32_t qp, const roce::Reason& reason) override;
 
  private:
   class Nowhere : public roce::Link {

@@ -1,3 +1,4 @@
+add_subdirectory(json)
 add_subdirectory(shim)
 add_subdirectory(rdma_cm)
 add_subdirectory(free_watch)
@@ -6,7 +7,7 @@ add_subdirectory(free_watch)
 uroce_sources(sources faults runtime strict verbs)
 add_library(uroce-provider MODULE ${sources})
 target_compile_definitions(uroce-provider PRIVATE UROCE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(uroce-provider PRIVATE uroce_ipc ${CMAKE_DL_LIBS})
+target_link_libraries(uroce-provider PRIVATE uroce_ipc uroce_json_line ${CMAKE_DL_LIBS})
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/verbs/exports.map)
 target_link_options(uroce-provider PRIVATE -static-libstdc++ -Wl,--version-script=${exports}
                     -Wl,-z,defs -Wl,-z,now -Wl,-z,nodelete)

@@ -105,10 +105,12 @@ int Addressing::ResolveAddress(Id& id, const SocketAddress& source,
     id.remote.ip = id.HasAnyAddress() ? destination.AsLoopback().ip : id.local.ip;
   }
   if (!has_wire_ && !id.remote.ip.IsMulticast() && !network_.OwnerOf(id.remote.ip)) {
-    id.file->Note(absl::StrFormat(
-        "%s is not an address of this machine, and the device has no port to reach others. Give "
-        "it one with --iface, --dpdk or --udp.",
-        id.remote.ip.ToString()));
+    id.file->Note({"no-port",
+                   absl::StrFormat("%s is not an address of this machine, and the device has no "
+                                   "port to reach others. Give "
+                                   "it one with --iface, --dpdk or --udp.",
+                                   id.remote.ip.ToString()),
+                   {{"peer", id.remote.ip.ToString()}}});
   }
   return StartResolving(id, timeout);
 }

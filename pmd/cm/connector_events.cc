@@ -41,9 +41,11 @@ void PostReplied(const Id& id, const wire::Connection& connection) {
 void PostRejected(const Id& id, const wire::Rej& rej) {
   if (rej.reason == wire::RejectReason::kInvalidPathMtu) {
     id.file->Note(
-        absl::StrFormat("%s refused a path MTU of %d. Give both ports the same MTU, or leave out "
-                        "--no-mtu-negotiation.",
-                        id.remote.ip.ToString(), id.path_mtu));
+        {"path-mtu-refused",
+         absl::StrFormat("%s refused a path MTU of %d. Give both ports the same MTU, or leave out "
+                         "--no-mtu-negotiation.",
+                         id.remote.ip.ToString(), id.path_mtu),
+         {{"peer", id.remote.ip.ToString()}, {"offered", id.path_mtu}}});
   }
   id.Post(ConnectionEvent(EventType::kRejected, static_cast<int>(rej.reason), rej.private_data));
 }
@@ -62,10 +64,13 @@ void PostDisconnected(Id& id, int status) {
 }
 
 void LowerPathMtu(Id& id, uint32_t lowered) {
-  id.file->Note(absl::StrFormat(
-      "%s cannot take a path MTU of %d, so connections to it use %d. Linux would not negotiate: "
-      "give both ports the same MTU before you run on hardware.",
-      id.remote.ip.ToString(), id.path_mtu, lowered));
+  id.file->Note(
+      {"path-mtu-lowered",
+       absl::StrFormat("%s cannot take a path MTU of %d, so connections to it use %d. Linux would "
+                       "not negotiate: "
+                       "give both ports the same MTU before you run on hardware.",
+                       id.remote.ip.ToString(), id.path_mtu, lowered),
+       {{"peer", id.remote.ip.ToString()}, {"offered", id.path_mtu}, {"path_mtu", lowered}}});
   id.path_mtu = lowered;
 }
 
@@ -191,10 +196,16 @@ bool Connector::RefusePathMtu(const Request& request, const Route& route, Id& li
   const uint32_t offered = roce::PathMtuFromCode(manager_.Find(request.handle)->req.mtu_code);
   const uint32_t acceptable = roce::PathMtuFor(route.ethernet_mtu);
   if (!negotiate_mtu_ || offered <= acceptable) return false;
-  listener.file->NoteAtOnce(absl::StrFormat(
-      "%s offered a path MTU of %d and was asked to retry with %d, the most that fits here. Linux "
-      "would not negotiate: give both ports the same MTU before you run on hardware.",
-      route.envelope.destination.ToString(), offered, acceptable));
+  listener.file->NoteAtOnce(
+      {"path-mtu-lowered",
+       absl::StrFormat(
+           "%s offered a path MTU of %d and was asked to retry with %d, the most that fits here. "
+           "Linux "
+           "would not negotiate: give both ports the same MTU before you run on hardware.",
+           route.envelope.destination.ToString(), offered, acceptable),
+       {{"peer", route.envelope.destination.ToString()},
+        {"offered", offered},
+        {"path_mtu", acceptable}}});
   Refuse(request.handle, wire::Rej::ForPathMtu(acceptable));
   return true;
 }

@@ -7,6 +7,8 @@
 #include <cstring>
 
 #include "absl/strings/str_join.h"
+#include "pmd/ipc/control/explanations.h"
+#include "roce/explain/describe.h"
 
 namespace uroce::pmd::cm {
 
@@ -51,11 +53,11 @@ void EventFile::QuietIfEmpty(int application_fd) const {
   }
 }
 
-void EventFile::Note(std::string_view line) {
-  if (notes_.size() < kMaxNotes) notes_.insert("uroce: " + std::string(line) + "\n");
+void EventFile::Note(const roce::Explanation& line) {
+  if (notes_.size() < kMaxNotes) notes_.insert(Pack(line));
 }
 
-void EventFile::NoteAtOnce(std::string_view line) {
+void EventFile::NoteAtOnce(const roce::Explanation& line) {
   Note(line);
   // A program that polls the descriptor would expect an event, and block for want of one.
   if (awaited_) Wake();
@@ -65,9 +67,10 @@ void EventFile::EndCommand(const char* function, int error) {
   const std::string reason = std::exchange(reason_, {});
   const bool probed = std::exchange(probed_, false);
   if (error == 0) return;
-  Note(absl::StrCat(probed ? "verbose: " : "", function,
-                    " refused: ", reason.empty() ? std::strerror(error) : reason, " (",
-                    strerrorname_np(error), ")"));
+  roce::Explanation line = roce::ExplanationOfRefusal(
+      "", function, error, reason.empty() ? std::strerror(error) : reason);
+  line.only_if_verbose = probed;
+  Note(line);
 }
 
 std::string EventFile::TakeNotes() { return absl::StrJoin(std::exchange(notes_, {}), ""); }

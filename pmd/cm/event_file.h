@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "pmd/cm/abi.h"
 #include "pmd/server/event_loop.h"
+#include "roce/explain/explanation.h"
 
 namespace uroce::pmd::cm {
 
@@ -43,10 +44,10 @@ class EventFile {
   // Makes the application's descriptor unreadable if no event is left.
   void QuietIfEmpty(int application_fd) const;
 
-  // Queues a line for the program's stderr, which goes out with the next command's reply.
-  void Note(std::string_view line);
+  // Queues a line for the program's log, which goes out with the next command's reply.
+  void Note(const roce::Explanation& line);
   // The same for a line that no event follows. A thread that waits for an event prints it now.
-  void NoteAtOnce(std::string_view line);
+  void NoteAtOnce(const roce::Explanation& line);
   std::string TakeNotes();
 
   // Ends the running command with an errno. The reason is given in pieces, as to StrCat.

@@ -72,9 +72,8 @@ void XrcService::HandleTargets(ControlServer& server) {
   });
   Handle<ModifyXrcTarget>(server, [this](ProcessId process, const auto& request, Message&) {
     XrcTargets::Target* target = HeldTarget(process, request.qp);
-    if (target == nullptr) return Answer<Empty>{ENOENT};
-    std::string refusal = targets_.Modify(*target, request.attributes, request.mask);
-    return Answer<Empty>{.error = refusal.empty() ? 0 : EINVAL, .text = std::move(refusal)};
+    if (target == nullptr) return Answer<roce::Reason>{ENOENT};
+    return Answer<roce::Reason>{0, targets_.Modify(*target, request.attributes, request.mask)};
   });
   Handle<QueryXrcTarget>(server, [this](ProcessId process, const auto& request, Message&) {
     const XrcTargets::Target* target = HeldTarget(process, request.qp);

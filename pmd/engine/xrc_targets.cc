@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "pmd/ipc/control/explanations.h"
+#include "roce/explain/describe.h"
 #include "roce/limits.h"
 
 namespace uroce::pmd {
@@ -60,10 +62,10 @@ void XrcTargets::Destroy(Target& target) {
   targets_.erase(qp);
 }
 
-std::string XrcTargets::Modify(Target& target, const roce::QpAttributes& attributes,
-                               uint32_t mask) {
-  if (!IsWellFormed(attributes)) return "the attributes are malformed";
-  std::string refusal = target.qp->Modify(attributes, mask);
+roce::Reason XrcTargets::Modify(Target& target, const roce::QpAttributes& attributes,
+                                uint32_t mask) {
+  if (!IsWellFormed(attributes)) return roce::Reason("attributes-malformed");
+  const roce::Reason refusal = target.qp->Modify(attributes, mask);
   if (!refusal.empty()) return refusal;
   // The holder's attributes are out of date now.
   target.qp->state() == roce::QpState::kReset ? Revoke(target) : Recall(target);
@@ -203,7 +205,9 @@ void XrcTargets::Raise(roce::AsyncEvent event, void* owner) {
 }
 
 // The event that follows says whose QP it is.
-void XrcTargets::Explain(const std::string& reason) { last_reason_ = reason; }
+void XrcTargets::Explain(uint32_t qp, const roce::Reason& reason) {
+  last_reason_ = Pack(ExplanationOf(qp, reason));
+}
 
 void XrcTargets::Commit(size_t bytes, roce::FrameKind /*kind*/, uint32_t source_qp) {
   own_frames_.Send({frame_.data(), bytes}, source_qp);

@@ -42,7 +42,7 @@ class XrcTargets : private roce::Host, private roce::Link {
   Target& Create(uint32_t qp, uint32_t domain);
   void Destroy(Target& target);
   // Returns why the change is refused, or nothing.
-  std::string Modify(Target& target, const roce::QpAttributes& attributes, uint32_t mask);
+  roce::Reason Modify(Target& target, const roce::QpAttributes& attributes, uint32_t mask);
 
   void OnRequest(const roce::Packet& request, roce::Bytes frame);
   void OnResponse(uint32_t qp, const roce::Packet& response);
@@ -60,7 +60,7 @@ class XrcTargets : private roce::Host, private roce::Link {
   roce::Link& LinkTo(const roce::Path& /*path*/, uint32_t /*qp*/) override { return *this; }
   void Raise(roce::AsyncEvent event, void* owner) override;
   void NotifyCompletion(void* /*cq_owner*/) override {}
-  void Explain(const std::string& reason) override;
+  void Explain(uint32_t qp, const roce::Reason& reason) override;
   roce::QpRecord* RecordOf(uint32_t qp) override { return processes_.ledger().RecordOf(qp); }
   uint8_t* Reserve(size_t /*bytes*/, roce::FrameKind /*kind*/) override { return frame_.data(); }
   void Commit(size_t bytes, roce::FrameKind kind, uint32_t source_qp) override;

@@ -21,6 +21,7 @@ void CopyLogOptions(const Settings& from, Settings& to) {
   to.quiet = from.quiet;
   to.verbose = from.verbose;
   to.log = from.log;
+  to.log_format = from.log_format;
 }
 
 }  // namespace
@@ -93,8 +94,9 @@ void Lifetime::OnJoin(Connection& connection, const session::Join& join, const M
   lingering_ = false;
   if (join.hold != 0) {
     held_ = true;
-    if (wanted->quiet || wanted->verbose || !wanted->log.empty())
+    if (wanted->quiet || wanted->verbose || !wanted->log.empty() || !wanted->log_format.empty()) {
       CopyLogOptions(*wanted, settings_);
+    }
   } else {
     runs_.insert(connection.id());
   }

@@ -1,5 +1,6 @@
 #include "pmd/net/network.h"
 
+#include "pmd/ipc/control/explanations.h"
 #include "pmd/net/interface_network.h"
 #include "pmd/net/local_network.h"
 #include "pmd/net/owned_network.h"
@@ -9,10 +10,13 @@ namespace uroce::pmd {
 
 void Network::ReportBadIcrc(const roce::Gid& source) {
   if (!on_note_ || std::exchange(explained_bad_icrc_, true)) return;
-  on_note_("a packet from " + source.ToString() +
+  on_note_(Pack(
+      {"bad-icrc",
+       "a packet from " + source.ToString() +
            " has a wrong ICRC. Unless it was damaged, NAT has changed its addresses or ports, "
            "which RoCE cannot cross; route between the peers, or give containers one network or "
-           "the host's (--network host)");
+           "the host's (--network host)",
+       {{"source", source.ToString()}}}));
 }
 
 namespace {

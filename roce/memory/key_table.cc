@@ -11,17 +11,17 @@ constexpr size_t kRestingSlots = 1024;
 uint32_t WithTag(uint32_t key, uint32_t tag) { return (key & ~0xFFU) | (tag & 0xFF); }
 
 // 10.6.7.2: what a region must allow for a window to be bound to it.
-std::string_view CheckRegion(const KeyEntry* region, const Accessor& accessor,
-                             const WindowBinding& binding) {
-  if (region == nullptr || region->kind != KeyKind::kRegion) return "the MR is not registered";
-  if (region->domain != accessor.domain) return "the MR belongs to another PD";
-  if ((region->access & kWindowBind) == 0) return "the MR lacks IBV_ACCESS_MW_BIND";
-  if ((region->access & kZeroBased) != 0) return "the MR is zero-based";
+Reason CheckRegion(const KeyEntry* region, const Accessor& accessor, const WindowBinding& binding) {
+  if (region == nullptr || region->kind != KeyKind::kRegion) return Reason("mr-not-registered");
+  if (region->domain != accessor.domain) return Reason("other-pd", region->kind);
+  if ((region->access & kWindowBind) == 0)
+    return Reason("access-flag-missing", region->kind, kWindowBind);
+  if ((region->access & kZeroBased) != 0) return Reason("mr-zero-based");
   if ((binding.access & (kRemoteWrite | kRemoteAtomic)) != 0 &&
       (region->access & kLocalWrite) == 0) {
-    return "a writable window needs an MR with IBV_ACCESS_LOCAL_WRITE";
+    return Reason("window-needs-local-write");
   }
-  if (!Covers(*region, binding.address, binding.length)) return "the range lies outside the MR";
+  if (!Covers(*region, binding.address, binding.length)) return Reason("window-outside-mr");
   return {};
 }
 
@@ -96,24 +96,24 @@ void KeyTable::Unbind(KeyEntry& window) {
   window = {{.domain = window.domain}, window.kind, window.key};
 }
 
-[[gnu::cold, gnu::noinline]] std::string_view KeyTable::Bind(const Accessor& accessor,
-                                                             const WindowBinding& binding) {
+[[gnu::cold, gnu::noinline]] Reason KeyTable::Bind(const Accessor& accessor,
+                                                   const WindowBinding& binding) {
   const Hold hold(*this);
   KeyEntry& window = entries_[SlotOf(binding.window_key)];
   if (!window.IsWindow() || !IsKeyOf(window, WithTag(binding.window_key, window.key))) {
-    return "the window does not exist";
+    return Reason("unknown-window/bind");
   }
   const bool zero_based = (binding.access & kZeroBased) != 0;
-  if (window.kind != binding.kind) return "the window is of the other type";
-  if (window.domain != accessor.domain) return "the window belongs to another PD";
+  if (window.kind != binding.kind) return Reason("wrong-window-type/bind");
+  if (window.domain != accessor.domain) return Reason("other-pd", window.kind);
   if (window.kind == KeyKind::kWindowType2) {
-    if (window.region_key != 0) return "a type 2 window must be invalidated before it is rebound";
-    if (binding.length == 0) return "a type 2 window cannot be empty";
+    if (window.region_key != 0) return Reason("window-still-bound");
+    if (binding.length == 0) return Reason("window-empty");
   } else if (zero_based) {
-    return "a type 1 window cannot be zero-based";
+    return Reason("window-zero-based");
   }
   if (binding.length != 0) {
-    const std::string_view refusal = CheckRegion(Find(binding.region_key), accessor, binding);
+    const Reason refusal = CheckRegion(Find(binding.region_key), accessor, binding);
     if (!refusal.empty()) return refusal;
   }
 
@@ -131,15 +131,14 @@ void KeyTable::Unbind(KeyEntry& window) {
   return {};
 }
 
-[[gnu::cold, gnu::noinline]] std::string_view KeyTable::Invalidate(const Accessor& accessor,
-                                                                   uint32_t key) {
+[[gnu::cold, gnu::noinline]] Reason KeyTable::Invalidate(const Accessor& accessor, uint32_t key) {
   const Hold hold(*this);
-  if (Find(key) == nullptr) return "no window has that key";
+  if (Find(key) == nullptr) return Reason("unknown-window/invalidate");
   KeyEntry& window = entries_[SlotOf(key)];
-  if (window.kind != KeyKind::kWindowType2) return "only a type 2 window can be invalidated";
-  if (window.domain != accessor.domain) return "the window belongs to another PD";
+  if (window.kind != KeyKind::kWindowType2) return Reason("wrong-window-type/invalidate");
+  if (window.domain != accessor.domain) return Reason("other-pd", window.kind);
   if (window.region_key != 0 && window.bound_qp != accessor.qp) {
-    return "the window is bound to another QP";
+    return Reason("window-of-other-qp/invalidate");
   }
   Unbind(window);
   return {};

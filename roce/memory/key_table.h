@@ -2,11 +2,11 @@
 
 #include <atomic>
 #include <cstdint>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "roce/counters.h"
+#include "roce/reasons/reason.h"
 #include "roce/ring_queue.h"
 
 namespace uroce::roce {
@@ -134,8 +134,8 @@ class KeyTable {
   bool WasRemoved(uint32_t key) const;
 
   // These two return why they refused, or nothing.
-  std::string_view Bind(const Accessor& accessor, const WindowBinding& binding);
-  std::string_view Invalidate(const Accessor& accessor, uint32_t key);
+  Reason Bind(const Accessor& accessor, const WindowBinding& binding);
+  Reason Invalidate(const Accessor& accessor, uint32_t key);
 
  private:
   virtual void Lock() const {}

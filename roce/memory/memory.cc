@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
-
 namespace uroce::roce {
 namespace {
 
@@ -27,28 +25,6 @@ bool ForEachPiece(std::span<const Sge> list, uint64_t offset, size_t size, Move 
     offset = 0;
   }
   return true;
-}
-
-struct AccessWords {
-  const char* action;
-  const char* flag;
-};
-
-AccessWords WordsFor(Access access) {
-  switch (access) {
-    case kLocalRead:
-      return {"local read", ""};
-    case kLocalWrite:
-      return {"local write", "IBV_ACCESS_LOCAL_WRITE"};
-    case kRemoteWrite:
-      return {"remote write", "IBV_ACCESS_REMOTE_WRITE"};
-    case kRemoteRead:
-      return {"remote read", "IBV_ACCESS_REMOTE_READ"};
-    case kRemoteAtomic:
-      return {"atomic", "IBV_ACCESS_REMOTE_ATOMIC"};
-    default:
-      return {"flush", "IBV_ACCESS_FLUSH_GLOBAL"};
-  }
 }
 
 }  // namespace
@@ -180,53 +156,46 @@ bool Memory::Scatter(const Accessor& who, std::span<const Sge> list, uint64_t of
   });
 }
 
-[[gnu::cold, gnu::noinline]] std::string Memory::DescribeLastFault() const {
-  return absl::StrCat(WordsFor(fault_access_).action, " of ", fault_range_.length, " B at 0x",
-                      absl::Hex(fault_range_.address),
-                      (fault_access_ & kRemoteAccess) != 0 ? " with rkey 0x" : " with lkey 0x",
-                      absl::Hex(fault_range_.key), ": ", DescribeCause());
+[[gnu::cold, gnu::noinline]] Reason Memory::LastFault() const {
+  const auto [address, length, key] = fault_range_;
+  Reason access = (fault_access_ & kRemoteAccess) != 0
+                      ? Reason("memory-access/remote", fault_access_, length, address, key)
+                      : Reason("memory-access/local", fault_access_, length, address, key);
+  return access.Add(CauseOfLastFault());
 }
 
-std::string Memory::DescribeCause() const {
+Reason Memory::CauseOfLastFault() const {
+  const auto [address, length, key] = fault_range_;
   const KeyTable::Hold hold(*keys_);
-  const KeyEntry* entry = keys_->Find(fault_range_.key);
+  const KeyEntry* entry = keys_->Find(key);
   if (entry == nullptr) {
-    return keys_->WasRemoved(fault_range_.key) ? "the key was deregistered" : "no MR has that key";
+    return keys_->WasRemoved(key) ? Reason("key-deregistered") : Reason("unknown-key");
   }
-  const char* object = entry->IsWindow() ? "the window" : "the MR";
   switch (fault_) {
     case Fault::kKey:
-      return "a window's key is no lkey";
+      return Reason("window-key-as-lkey");
     case Fault::kOtherKey:
-      if (entry->IsWindow()) return "no MR has that key";
-      if (fault_range_.key == entry->key) {
-        return absl::StrCat("that is the MR's lkey, and its rkey is 0x",
-                            absl::Hex(keys_->RemoteKeyOf(entry->key)));
-      }
-      return absl::StrCat("that is the MR's rkey, and its lkey is 0x", absl::Hex(entry->key));
+      if (entry->IsWindow()) return Reason("unknown-key");
+      return key == entry->key ? Reason("key-is-lkey", keys_->RemoteKeyOf(entry->key))
+                               : Reason("key-is-rkey", entry->key);
     case Fault::kDomain:
-      return absl::StrCat(object, " belongs to another PD");
+      return Reason("other-pd", entry->kind);
     case Fault::kUnbound:
-      return "the window is not bound";
+      return Reason("window-not-bound");
     case Fault::kQp:
-      return absl::StrCat("the window is bound to QP ", entry->bound_qp);
+      return Reason("window-of-other-qp", entry->bound_qp);
     case Fault::kAccess:
-      return absl::StrCat(object, " lacks ", WordsFor(fault_access_).flag);
+      return Reason("access-flag-missing", entry->kind, fault_access_);
     case Fault::kBounds:
-      if (fault_range_.address < entry->start) {
-        return absl::StrCat("it starts ", entry->start - fault_range_.address, " B before ",
-                            object);
-      }
-      return absl::StrCat("it ends ",
-                          fault_range_.address - entry->start + fault_range_.length - entry->length,
-                          " B past ", object);
+      if (address < entry->start)
+        return Reason("before-the-start", entry->start - address, entry->kind);
+      return Reason("past-the-end", address - entry->start + length - entry->length, entry->kind);
     case Fault::kAlignment:
-      return "the memory behind that address is not 8-byte aligned";
+      return Reason("memory-misaligned");
     case Fault::kGone:
       break;
   }
-  return absl::StrCat("the memory of the MR at 0x", absl::Hex(entry->host),
-                      " is unmapped or protected");
+  return Reason("memory-unmapped", entry->host);
 }
 
 }  // namespace uroce::roce

@@ -3,7 +3,6 @@
 #include <array>
 #include <memory>
 #include <span>
-#include <string>
 
 #include "roce/memory/dma.h"
 #include "roce/memory/key_table.h"
@@ -24,7 +23,7 @@ inline uint64_t TotalLength(std::span<const Sge> list) {
   return total;
 }
 
-// Sees each access, for a checker, and takes the freedoms that hardware has.
+// Sees each access, for a checker, and does whatever else hardware is allowed to.
 class MemoryWatcher : public RegionWatcher {
  public:
   // The access has passed its checks, and has not happened yet.
@@ -42,9 +41,8 @@ class MemoryWatcher : public RegionWatcher {
   virtual void FillUndefined(MutableBytes bytes) = 0;
 };
 
-// Checked access to registered memory. A key that is removed
-// stops the very next packet. An empty range needs no key. After a call returns false,
-// DescribeLastFault() says why.
+// Checked access to registered memory. A key that is removed stops the very next packet. An empty
+// range needs no key. After a call returns false, LastFault() says why.
 class Memory {
  public:
   Memory(Dma& dma, std::shared_ptr<KeyTable> keys, Counters* counters = nullptr)
@@ -78,7 +76,7 @@ class Memory {
   bool Gather(const Accessor& who, std::span<const Sge> list, uint64_t offset, MutableBytes to);
   bool Scatter(const Accessor& who, std::span<const Sge> list, uint64_t offset, Bytes from);
 
-  std::string DescribeLastFault() const;
+  Reason LastFault() const;
 
  private:
   enum class Fault : uint8_t {
@@ -108,7 +106,7 @@ class Memory {
   bool Conclude(bool moved, const Accessor& who, const KeyEntry& entry, const Sge& range,
                 Access access);
   bool Refuse(Fault fault, const Sge& range, Access access);
-  std::string DescribeCause() const;
+  Reason CauseOfLastFault() const;
 
   Dma& dma_;
   Counters* counters_;  // Of the bytes moved with and without relaxed ordering. It may be null.

@@ -17,7 +17,7 @@ constexpr std::array<SendOpcodeInfo, 17> BuildSendOpcodes() {
   const auto write = [](std::string_view name, Operation last, Operation only) {
     return SendOpcodeInfo{name, Kind::kWrite, kWriteFirst, kWriteMiddle, last, only, true};
   };
-  const auto question = [](std::string_view name, Kind kind, Operation only) {
+  const auto read_or_atomic = [](std::string_view name, Kind kind, Operation only) {
     return SendOpcodeInfo{.name = name, .completion = kind, .only = only, .awaits_response = true};
   };
   std::array<SendOpcodeInfo, 17> table{};
@@ -29,11 +29,12 @@ constexpr std::array<SendOpcodeInfo, 17> BuildSendOpcodes() {
   row(SendOpcode::kSend) = send("send", kSendLast, kSendOnly);
   row(SendOpcode::kSendImmediate) = send("send", kSendLastImmediate, kSendOnlyImmediate);
   row(SendOpcode::kSendInvalidate) = send("send", kSendLastInvalidate, kSendOnlyInvalidate);
-  row(SendOpcode::kRead) = question("read", Kind::kRead, kReadRequest);
-  row(SendOpcode::kCompareSwap) = question("compare-and-swap", Kind::kCompareSwap, kCompareSwap);
-  row(SendOpcode::kFetchAdd) = question("fetch-and-add", Kind::kFetchAdd, kFetchAdd);
-  row(SendOpcode::kFlush) = question("flush", Kind::kFlush, kFlush);
-  row(SendOpcode::kAtomicWrite) = question("atomic write", Kind::kAtomicWrite, kAtomicWrite);
+  row(SendOpcode::kRead) = read_or_atomic("read", Kind::kRead, kReadRequest);
+  row(SendOpcode::kCompareSwap) =
+      read_or_atomic("compare-and-swap", Kind::kCompareSwap, kCompareSwap);
+  row(SendOpcode::kFetchAdd) = read_or_atomic("fetch-and-add", Kind::kFetchAdd, kFetchAdd);
+  row(SendOpcode::kFlush) = read_or_atomic("flush", Kind::kFlush, kFlush);
+  row(SendOpcode::kAtomicWrite) = read_or_atomic("atomic write", Kind::kAtomicWrite, kAtomicWrite);
   row(SendOpcode::kBindWindow) = {.name = "bind", .completion = Kind::kBindWindow, .local = true};
   row(SendOpcode::kLocalInvalidate) = {
       .name = "local invalidate", .completion = Kind::kLocalInvalidate, .local = true};

@@ -99,8 +99,9 @@ size_t Adapter::MembersOf(const Gid& group) const {
 }
 
 void Adapter::Receive(Bytes frame) {
-  const ParseResult result = ParseFrame(frame, packet_);
-  if (result == ParseResult::kOk) return Receive(packet_);
+  Packet packet;
+  const ParseResult result = ParseFrame(frame, packet);
+  if (result == ParseResult::kOk) return Receive(packet);
   environment_.counters.Add(result == ParseResult::kNotRoce ? Counter::kDropForeign
                                                             : Counter::kDropMalformed);
 }

@@ -95,7 +95,6 @@ class Adapter {
   QueuePair* last_found_ = nullptr;
   std::map<Gid, std::vector<QueuePair*>> groups_;
   std::vector<uint32_t> held_timers_;
-  Packet packet_;
 };
 
 }  // namespace uroce::roce

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <utility>
 
 #include "roce/transport/qp_record.h"
@@ -16,16 +15,20 @@ class Observer {
  public:
   virtual ~Observer() = default;
 
-  // One line that says why something failed.
-  virtual void Explain(const std::string& reason) = 0;
+  // Why something of a QP has failed. ExplanationOf() in roce/explain/ makes a line of it.
+  virtual void Explain(uint32_t qp, const Reason& reason) = 0;
   // The same for what correct programs cause too, such as the flush at a teardown.
-  virtual void ExplainIfVerbose(const std::string& /*reason*/) {}
+  virtual void ExplainIfVerbose(uint32_t /*qp*/, const Reason& /*reason*/) {}
 
   // Whether QPs keep their records where their local peers can read them.
   virtual bool SharesRecords() const { return false; }
   // The shared record of a QP on this host, which may have closed. Null if there is none.
   virtual QpRecord* RecordOf(uint32_t /*qp*/) { return nullptr; }
 };
+
+// Whether the QP's peer was silent or had no receive. The transport cannot tell if an injected
+// fault is behind that, but its Observer may.
+bool IsAboutAStalledPeer(const Reason& reason);
 
 // Notices when a wait has lasted too long to be ordinary.
 class Stall {
@@ -48,7 +51,7 @@ class Stall {
   bool told_ = false;
 };
 
-// Keeps one QP's record, and words what goes wrong with the QP. It changes nothing in the protocol.
+// Keeps one QP's record, and reports what goes wrong with it. It changes nothing in the protocol.
 class QpDiagnostics {
  public:
   // `attributes` are the QP's own, and are read as they change.
@@ -59,12 +62,11 @@ class QpDiagnostics {
   // Call it once the attributes or the state have changed, and the queues are flushed.
   void Publish();
 
-  // These put the QP's number before the reason.
-  void Explain(const std::string& reason) const;
-  void ExplainIfVerbose(const std::string& reason) const;
+  void Explain(const Reason& reason) const { observer_.Explain(number_, reason); }
+  void ExplainIfVerbose(const Reason& reason) const { observer_.ExplainIfVerbose(number_, reason); }
   // For what puts the QP in an error state. The first such reason is kept in the record,
   // without the aside.
-  void ExplainFailure(const std::string& reason, const std::string& aside = {}) const;
+  void ExplainFailure(Reason reason, const Reason& aside = {}) const;
 
   // Call it after counting the drop. Only a QP's first drop for each cause is explained.
   void ExplainDrop(Counter cause, const Packet& packet) const;
@@ -77,13 +79,13 @@ class QpDiagnostics {
   void OnFlushed(bool is_send, uint64_t id);
 
   // Why a local peer does not answer, as in "peer QP 18 is still in INIT". Empty if unknown.
-  std::string WhyPeerIsSilent() const;
-  // The reason that a local peer gave for its failure. Empty if unknown.
-  std::string PeersFailure() const;
+  Reason WhyPeerIsSilent() const;
+  // Why a local peer has failed, without its own status and work request. Empty if unknown.
+  Reason PeersFailure() const;
 
  private:
   const QpRecord* PeersRecord() const;
-  std::string DescribeDrop(Counter cause, const Packet& packet) const;
+  Reason CauseOfDrop(Counter cause, const Packet& packet) const;
   void CheckDestination(const Path& path, uint32_t qp) const;
   void ExplainFlushes();
 

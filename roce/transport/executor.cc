@@ -4,8 +4,6 @@
 #include <cerrno>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-
 namespace uroce::roce {
 namespace {
 
@@ -18,13 +16,9 @@ constexpr uint32_t kFlushWholeRegion = 0x10;
 
 }  // namespace
 
-std::string DescribeRefusedReceive(const ReceiveQueue& queue, size_t sges, int error) {
-  if (error != ENOMEM) {
-    return absl::StrCat("it has ", sges, " SGEs, and the queue was created for ",
-                        queue.config().max_sge);
-  }
-  return absl::StrCat("all ", queue.config().depth, " slots of the queue are taken, and each is ",
-                      "free again only once its completion has been polled");
+Reason CauseOfRefusedReceive(const ReceiveQueue& queue, size_t sges, int error) {
+  return error == ENOMEM ? Reason("receive-queue-full", queue.config().depth)
+                         : Reason("too-many-sges/receive", sges, queue.config().max_sge);
 }
 
 Executor::Executor(QpCore& core)
@@ -34,37 +28,37 @@ Executor::Executor(QpCore& core)
       domain_(core.config.domain) {}
 
 int Executor::Post(uint64_t id, std::span<const Sge> list) {
-  const auto refuse = [&](int error, const std::string& reason) {
-    core_.Explain(absl::StrCat("ibv_post_recv refused wr_id 0x", absl::Hex(id), ": ", reason));
+  const auto refuse = [&](int error, const Reason& cause) {
+    core_.Explain(Reason("receive-refused", id).Add(cause));
     return error;
   };
   if (core_.attributes.state == QpState::kReset) {
-    return refuse(EINVAL, "the QP is in RESET, and takes receives from INIT on");
+    return refuse(EINVAL, Reason("wrong-state/post-receive", QpState::kReset));
   }
-  if (core_.config.srq != nullptr) return refuse(EINVAL, "the QP takes its receives from an SRQ");
-  if (core_.config.receive_cq == nullptr) return refuse(EINVAL, "the QP has no receive queue");
+  if (core_.config.srq != nullptr) return refuse(EINVAL, Reason("qp-uses-srq"));
+  if (core_.config.receive_cq == nullptr) return refuse(EINVAL, Reason("no-receive-queue"));
   const int error = own_queue_.Post(id, list);
   // Programs may try again and again until there is room.
   if (error == 0 || (error == ENOMEM && std::exchange(explained_full_queue_, true))) return error;
-  return refuse(error, DescribeRefusedReceive(own_queue_, list.size(), error));
+  return refuse(error, CauseOfRefusedReceive(own_queue_, list.size(), error));
 }
 
-[[gnu::cold, gnu::noinline]] Outcome Executor::Refuse(Outcome outcome, std::string reason) {
-  reason_ = std::move(reason);
+[[gnu::cold, gnu::noinline]] Outcome Executor::Refuse(Outcome outcome, const Reason& cause) {
+  core_.environment.refusal = cause;
   return outcome;
 }
 
 [[gnu::cold, gnu::noinline]] Outcome Executor::RefuseAccess() {
-  return Refuse(kAccessError, core_.environment.memory.DescribeLastFault());
+  return Refuse(kAccessError, core_.environment.memory.LastFault());
 }
 
 Outcome Executor::Admit(const Packet& request, Message open) {
   const OpcodeInfo& info = request.info();
   if (info.message == Message::kUnknown) {
-    return Refuse(kInvalidRequest, OpcodeName(request.opcode) + " is reserved");
+    return Refuse(kInvalidRequest, Reason("reserved-opcode", request.opcode));
   }
   if (open != (info.Has(kFirst) ? Message::kUnknown : info.message)) {
-    return Refuse(kInvalidRequest, OpcodeName(request.opcode) + " is out of order in its message");
+    return Refuse(kInvalidRequest, Reason("opcode-out-of-order", request.opcode));
   }
   if (const Outcome outcome = SelectTarget(request); outcome != kDone) return outcome;
   if (const Outcome outcome = CheckAllowed(request); outcome != kDone) return outcome;
@@ -76,35 +70,35 @@ Outcome Executor::SelectTarget(const Packet& request) {
   const auto& srqs = core_.environment.xrc_srqs;
   const auto found = srqs.find(request.xrc_srq);
   if (found == srqs.end() || found->second->config().xrc_domain != core_.config.xrc_domain) {
-    return Refuse(kInvalidRequest, absl::StrCat("its XRC domain has no SRQ ", request.xrc_srq));
+    return Refuse(kInvalidRequest, Reason("unknown-xrc-srq", request.xrc_srq));
   }
   domain_ = found->second->config().domain;
   if (request.info().message != Message::kSend && request.info().message != Message::kWrite) {
     return kDone;
   }
   if (found->second != queue_ && (holds_receive_ || !request.info().Has(kFirst))) {
-    return Refuse(kInvalidRequest, "the XRC SRQ number changes within a message");
+    return Refuse(kInvalidRequest, Reason("xrc-srq-changed"));
   }
   queue_ = found->second;
   return kDone;
 }
 
 Outcome Executor::CheckAllowed(const Packet& request) {
-  const auto need = [&](Access access, const char* flag) {
+  const auto need = [&](Access access) {
     if ((core_.attributes.access & access) != 0) return kDone;
-    return Refuse(kInvalidRequest, absl::StrCat("qp_access_flags lacks IBV_ACCESS_", flag));
+    return Refuse(kInvalidRequest, Reason("qp-access-flag-missing", access));
   };
   switch (request.info().message) {
     case Message::kWrite:
     case Message::kAtomicWrite:
-      return need(kRemoteWrite, "REMOTE_WRITE");
+      return need(kRemoteWrite);
     case Message::kRead:
-      return need(kRemoteRead, "REMOTE_READ");
+      return need(kRemoteRead);
     case Message::kCompareSwap:
     case Message::kFetchAdd:
-      return need(kRemoteAtomic, "REMOTE_ATOMIC");
+      return need(kRemoteAtomic);
     case Message::kFlush:
-      return need(kRemoteFlush, "FLUSH_GLOBAL");
+      return need(kRemoteFlush);
     default:
       return kDone;
   }
@@ -115,9 +109,7 @@ Outcome Executor::CheckLength(const Packet& request) {
   const size_t size = request.payload.size();
   const uint32_t mtu = core_.attributes.path_mtu;
   if (size > mtu || (!info.Has(kLast) && size != mtu)) {
-    return Refuse(kInvalidRequest,
-                  absl::StrCat("the two ends disagree on path_mtu: ", OpcodeName(request.opcode),
-                               " holds ", size, " B, and this QP's path_mtu is ", mtu));
+    return Refuse(kInvalidRequest, Reason("path-mtu-differs/request", request.opcode, size, mtu));
   }
   bool sound = info.Has(kPayload) ? size > 0 || info.Has(kFirst) : size == 0;
   if (info.message == Message::kAtomicWrite) {
@@ -125,7 +117,12 @@ Outcome Executor::CheckLength(const Packet& request) {
   } else if (info.Has(kReth) && info.message != Message::kFlush) {
     sound &= request.length <= kMaxMessageBytes;
   }
-  return sound ? kDone : Refuse(kInvalidRequest, "wrong length in " + Describe(request));
+  if (sound) return kDone;
+  const uint32_t psn = request.psn.value();
+  return Refuse(kInvalidRequest,
+                info.Has(kReth)
+                    ? Reason("wrong-length/reth", request.opcode, psn, size, request.length)
+                    : Reason("wrong-length", request.opcode, psn, size));
 }
 
 Outcome Executor::TakeReceive() {
@@ -149,7 +146,7 @@ Outcome Executor::Prepare(const Packet& request) {
   if (info.message == Message::kWrite) return PrepareWrite(request);
   if (info.Has(kFirst)) return TakeReceive();
   // An XRC target may have moved here from the process that holds the receive.
-  return holds_receive_ ? kDone : Refuse(kInvalidRequest, "the send began on another XRC SRQ");
+  return holds_receive_ ? kDone : Refuse(kInvalidRequest, Reason("xrc-srq-changed/moved"));
 }
 
 Outcome Executor::PrepareWrite(const Packet& request) {
@@ -158,8 +155,7 @@ Outcome Executor::PrepareWrite(const Packet& request) {
   const uint64_t end = received_ + request.payload.size();
   if (info.Has(kLast) ? end != write_range_.length : end >= write_range_.length) {
     return Refuse(kInvalidRequest,
-                  absl::StrCat("a write of ", write_range_.length, " B has reached ", end, " B at ",
-                               OpcodeName(request.opcode)));
+                  Reason("write-length-differs", write_range_.length, end, request.opcode));
   }
   // The receive comes before the key, so that a bad key is reported through it, as on hardware.
   if (info.Has(kImmediate) && TakeReceive() != kDone) return kNotReady;
@@ -182,7 +178,7 @@ Outcome Executor::Execute(const Packet& request, uint64_t& original) {
     case Message::kFlush:
       // Data is globally visible as soon as it is placed, which leaves only the checks.
       if ((request.flush & kFlushPlacementMask) != kFlushGlobal) {
-        return Refuse(kAccessError, "only a flush to global visibility is supported");
+        return Refuse(kAccessError, Reason("unsupported-flush"));
       }
       if ((request.flush & kFlushWholeRegion) != 0) {
         const KeyTable::Hold hold(memory.keys());
@@ -197,9 +193,7 @@ Outcome Executor::Execute(const Packet& request, uint64_t& original) {
 
 Outcome Executor::ExecuteAtomic(const Packet& request, uint64_t& original) {
   if (request.address % kAtomicBytes != 0) {
-    return Refuse(kInvalidRequest,
-                  absl::StrCat("the atomic's address 0x", absl::Hex(request.address),
-                               " is not 8-byte aligned"));
+    return Refuse(kInvalidRequest, Reason("atomic-misaligned", request.address));
   }
   Memory& memory = core_.environment.memory;
   const Sge word{request.address, kAtomicBytes, request.rkey};
@@ -231,12 +225,10 @@ Outcome Executor::ExecuteWrite(const Packet& request) {
 Outcome Executor::ExecuteSend(const Packet& request) {
   if (const Outcome outcome = Place(request.payload); outcome != kDone) return outcome;
   if (request.info().Has(kIeth)) {
-    const std::string_view refusal =
+    const Reason refusal =
         core_.environment.memory.keys().Invalidate(accessor(), request.invalidate_key);
     if (!refusal.empty()) {
-      return Refuse(kAccessError,
-                    absl::StrCat("cannot invalidate rkey 0x", absl::Hex(request.invalidate_key),
-                                 ": ", std::string(refusal)));
+      return Refuse(kAccessError, Reason("cannot-invalidate", request.invalidate_key).Add(refusal));
     }
   }
   if (request.info().Has(kLast)) CompleteMessage(request, CompletionKind::kReceive);
@@ -256,16 +248,15 @@ Outcome Executor::ExecuteDatagram(const Packet& datagram) {
 
 Outcome Executor::Place(Bytes data) {
   const uint64_t room = std::min<uint64_t>(TotalLength(receive_.list()), kMaxMessageBytes);
-  if (received_ + data.size() > room) {
-    return Refuse(kBufferTooShort,
-                  absl::StrCat("a message of at least ", received_ + data.size(), " B",
-                               core_.config.type == QpType::kUd ? ", with its 40 B GRH," : "",
-                               " does not fit the ", room, " B posted"));
+  if (const uint64_t needed = received_ + data.size(); needed > room) {
+    return Refuse(kBufferTooShort, core_.config.type == QpType::kUd
+                                       ? Reason("receive-too-short/datagram", needed, room)
+                                       : Reason("receive-too-short", needed, room));
   }
   Memory& memory = core_.environment.memory;
   const Accessor owner{.domain = queue_->config().domain, .counters = accessor().counters};
   if (!memory.Scatter(owner, receive_.list(), received_, data)) {
-    return Refuse(kBufferUnusable, memory.DescribeLastFault());
+    return Refuse(kBufferUnusable, memory.LastFault());
   }
   received_ += data.size();
   return kDone;
@@ -301,12 +292,14 @@ void Executor::Report(Outcome outcome) {
   const QpDiagnostics& diagnostics = core_.diagnostics;
   const bool access = outcome == kAccessError;
   if (access) diagnostics.Count(Detail::kAccessViolations);
-  const std::string aside = core_.config.type == QpType::kUd
-                                ? ""
-                                : absl::StrCat("sent by QP ", core_.attributes.destination_qp);
+  const Reason& cause = core_.environment.refusal;
+  const Reason aside = core_.config.type == QpType::kUd
+                           ? Reason()
+                           : Reason("sent-by", core_.attributes.destination_qp);
   if (!holds_receive_) {
-    diagnostics.ExplainFailure((access ? "QP_ACCESS_ERR: " : "QP_REQ_ERR: ") + reason_, aside);
-    return core_.Raise(access ? AsyncEvent::kQpAccessError : AsyncEvent::kQpRequestError);
+    const AsyncEvent event = access ? AsyncEvent::kQpAccessError : AsyncEvent::kQpRequestError;
+    diagnostics.ExplainFailure(Reason("async-error", event).Add(cause), aside);
+    return core_.Raise(event);
   }
   WorkStatus status = WorkStatus::kRemoteInvalidRequest;
   if (outcome == kBufferTooShort) status = WorkStatus::kLocalLength;
@@ -314,17 +307,17 @@ void Executor::Report(Outcome outcome) {
   if (access) status = WorkStatus::kLocalAccess;
   diagnostics.Count(Detail::kReceiveErrors);
   if (outcome == kBufferTooShort) diagnostics.Count(Detail::kReceivesTooShort);
-  diagnostics.ExplainFailure(absl::StrCat(std::string(NameOf(status)), " for receive, wr_id 0x",
-                                          absl::Hex(receive_.id), ": ", reason_),
-                             aside);
+  diagnostics.ExplainFailure(Reason("receive-failed", status, receive_.id).Add(cause), aside);
   CompleteReceive({.status = status, .kind = CompletionKind::kReceive});
 }
 
-void Executor::ExplainDrop() const { core_.Explain("dropped a message: " + reason_); }
+void Executor::ExplainDrop() const {
+  core_.Explain(Reason("message-dropped").Add(core_.environment.refusal));
+}
 
-std::string Executor::DescribeNoReceive() const {
-  if (!queue_->empty()) return "a fault (rnr) withholds its receives";
-  return queue_ == &own_queue_ ? "no receive is posted" : "no receive is posted to its SRQ";
+Reason Executor::WhyNotReady() const {
+  if (!queue_->empty()) return Reason("receives-withheld");
+  return queue_ == &own_queue_ ? Reason("no-receive") : Reason("no-receive/srq");
 }
 
 void Executor::Forget(const ReceiveQueue& queue) {

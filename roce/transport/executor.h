@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "roce/transport/qp_core.h"
 
 namespace uroce::roce {
@@ -17,7 +15,7 @@ enum class Outcome : uint8_t {
 };
 
 // Why ReceiveQueue::Post() gave this errno.
-std::string DescribeRefusedReceive(const ReceiveQueue& queue, size_t sges, int error);
+Reason CauseOfRefusedReceive(const ReceiveQueue& queue, size_t sges, int error);
 
 // The responder's second stage: it checks requests that arrive in order and carries them out, on
 // memory and receive queues. It knows nothing of PSNs or replies.
@@ -45,13 +43,12 @@ class Executor {
   Outcome Execute(const Packet& request, uint64_t& original);
   Outcome ExecuteDatagram(const Packet& datagram);
 
-  Outcome Refuse(Outcome outcome, std::string reason);
+  Outcome Refuse(Outcome outcome, const Reason& cause);
   Outcome RefuseAccess();
   // Reports a refusal through the receive in use, or else as an event, and fails the QP.
   void Report(Outcome outcome);
   void ExplainDrop() const;
-  // Why a request was kNotReady.
-  std::string DescribeNoReceive() const;
+  Reason WhyNotReady() const;
 
   // Forgets a queue that is about to be destroyed.
   void Forget(const ReceiveQueue& queue);
@@ -79,7 +76,6 @@ class Executor {
   ReceiveWork receive_;
   uint64_t received_ = 0;  // Of the message in progress.
   Sge write_range_{};
-  std::string reason_;
   bool explained_full_queue_ = false;
 };
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 #include "roce/transport/diagnostics.h"
 #include "roce/transport/link.h"
@@ -37,8 +36,6 @@ class Host : public Observer {
   virtual void Raise(AsyncEvent event, void* owner) = 0;
   virtual void NotifyCompletion(void* cq_owner) = 0;
 
-  // Says which injected fault has struck a QP's connection since it last made progress, if any has.
-  virtual std::string BlameFault(uint32_t /*qp*/) { return {}; }
   // Only a port that queues frames behind its links has any.
   virtual PauseSpell LastPause(uint8_t /*priority*/) { return {}; }
 };

@@ -3,7 +3,6 @@
 #include <bit>
 #include <optional>
 
-#include "absl/strings/str_cat.h"
 #include "roce/limits.h"
 
 namespace uroce::roce {
@@ -70,38 +69,6 @@ std::optional<Masks> MasksFor(QpState from, QpState to) {
   return std::nullopt;
 }
 
-std::string NamesOf(uint32_t mask) {
-  constexpr const char* kNames[] = {"STATE",
-                                    "CUR_STATE",
-                                    "EN_SQD_ASYNC_NOTIFY",
-                                    "ACCESS_FLAGS",
-                                    "PKEY_INDEX",
-                                    "PORT",
-                                    "QKEY",
-                                    "AV",
-                                    "PATH_MTU",
-                                    "TIMEOUT",
-                                    "RETRY_CNT",
-                                    "RNR_RETRY",
-                                    "RQ_PSN",
-                                    "MAX_QP_RD_ATOMIC",
-                                    "ALT_PATH",
-                                    "MIN_RNR_TIMER",
-                                    "SQ_PSN",
-                                    "MAX_DEST_RD_ATOMIC",
-                                    "PATH_MIG_STATE",
-                                    "CAP",
-                                    "DEST_QPN"};
-  std::string names;
-  for (; mask != 0; mask &= mask - 1) {
-    const auto bit = static_cast<size_t>(std::countr_zero(mask));
-    absl::StrAppend(&names, names.empty() ? "" : ", ",
-                    bit < std::size(kNames) ? absl::StrCat("IBV_QP_", kNames[bit])
-                                            : absl::StrCat("attribute bit ", bit));
-  }
-  return names;
-}
-
 }  // namespace
 
 std::string_view NameOf(QpState state) {
@@ -118,22 +85,18 @@ uint32_t RequiredAttributes(QpType type, QpState from, QpState to) {
   return MasksFor(from, to).value_or(Masks{}).required & RelevantTo(type);
 }
 
-std::string CheckTransition(QpType type, QpState from, QpState to, uint32_t mask) {
-  const auto refuse = [&](const char* what, uint32_t attributes) {
-    return absl::StrCat(std::string(NameOf(from)), " to ", std::string(NameOf(to)), what,
-                        NamesOf(attributes));
-  };
+Reason CheckTransition(QpType type, QpState from, QpState to, uint32_t mask) {
   const std::optional<Masks> masks = MasksFor(from, to);
-  if (!masks) return refuse(" is not a legal transition", 0);
+  if (!masks) return Reason("illegal-transition", from, to);
   const uint32_t required = RequiredAttributes(type, from, to);
   const uint32_t allowed =
       kAttrState | required | (masks->optional & RelevantTo(type)) | IgnoredBy(type);
-  if ((required & ~mask) != 0) return refuse(" lacks ", required & ~mask);
-  if ((mask & ~allowed) != 0) return refuse(" does not take ", mask & ~allowed);
+  if ((required & ~mask) != 0) return Reason("attributes-missing", from, to, required & ~mask);
+  if ((mask & ~allowed) != 0) return Reason("attributes-not-allowed", from, to, mask & ~allowed);
   return {};
 }
 
-std::string CheckValues(const QpAttributes& attributes, uint32_t mask) {
+Reason CheckValues(const QpAttributes& attributes, uint32_t mask) {
   const struct {
     QpAttribute attribute;
     uint32_t value;
@@ -147,14 +110,14 @@ std::string CheckValues(const QpAttributes& attributes, uint32_t mask) {
                 {kAttrDestinationQp, attributes.destination_qp, kLow24Bits}};
   for (const auto& range : ranges) {
     if ((mask & range.attribute) != 0 && range.value > range.most) {
-      return absl::StrCat(NamesOf(range.attribute), " is ", range.value, ", above ", range.most);
+      return Reason("attribute-too-large", range.attribute, range.value, range.most);
     }
   }
   const uint32_t mtu = attributes.path_mtu;
   if ((mask & kAttrPathMtu) != 0 && (mtu == 0 || PathMtuFromCode(CodeOfPathMtu(mtu)) != mtu)) {
-    return "IBV_QP_PATH_MTU is not one of IBV_MTU_256 to IBV_MTU_4096";
+    return Reason("bad-path-mtu");
   }
-  if ((mask & kAttrAlternatePath) != 0) return "alternate paths are not supported";
+  if ((mask & kAttrAlternatePath) != 0) return Reason("alternate-path");
   return {};
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 
+#include "roce/reasons/reason.h"
 #include "roce/time.h"
 #include "roce/wire/path.h"
 
@@ -70,9 +70,9 @@ std::string_view NameOf(QpType type);
 
 uint32_t RequiredAttributes(QpType type, QpState from, QpState to);
 // Says why a QP may not go between two states with the attributes in `mask`, or nothing if it may.
-std::string CheckTransition(QpType type, QpState from, QpState to, uint32_t mask);
+Reason CheckTransition(QpType type, QpState from, QpState to, uint32_t mask);
 // Says which value in `mask` is out of range, or nothing.
-std::string CheckValues(const QpAttributes& attributes, uint32_t mask);
+Reason CheckValues(const QpAttributes& attributes, uint32_t mask);
 
 // Copies the attributes in `mask`, but not the state.
 void CopyAttributes(const QpAttributes& from, uint32_t mask, QpAttributes& to);

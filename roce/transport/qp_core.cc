@@ -1,7 +1,5 @@
 #include "roce/transport/qp_core.h"
 
-#include "absl/strings/str_cat.h"
-
 namespace uroce::roce {
 
 Envelope QpCore::EnvelopeFor(const Path& path, uint32_t destination_qp) const {
@@ -30,8 +28,8 @@ void QpCore::Complete(CompletionQueue& cq, Completion completion, bool solicited
       return environment.host.NotifyCompletion(cq.owner());
     case CompletionQueue::PushResult::kOverrun:
       diagnostics.ExplainFailure(
-          absl::StrCat("CQ_ERR: a completion overran its CQ of ", cq.capacity(), " entries"),
-          absl::StrCat("wr_id 0x", absl::Hex(completion.id)));
+          Reason("async-error", AsyncEvent::kCqError).Add("cq-full", cq.capacity()),
+          Reason("lost-completion", completion.id));
       environment.host.Raise(AsyncEvent::kCqError, cq.owner());
       [[fallthrough]];
     case CompletionQueue::PushResult::kUnusable:

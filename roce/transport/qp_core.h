@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <unordered_map>
 
 #include "roce/congestion/config.h"
@@ -31,6 +30,8 @@ struct Environment {
   CongestionConfig congestion{};
   TimerQueue pacing_timers{};
   bool receives_withheld = false;  // A fault: act as if no receive were posted.
+  // Why the request in hand is refused. It is here, and not in the Executor, to keep QPs small.
+  Reason refusal{};
 };
 
 struct QpConfig {
@@ -75,7 +76,7 @@ struct QpCore {
   }
   void Fail(Failure kind) { failure = kind > failure ? kind : failure; }
   void Raise(AsyncEvent event) const { environment.host.Raise(event, config.owner); }
-  void Explain(const std::string& reason) const { diagnostics.Explain(reason); }
+  void Explain(const Reason& reason) const { diagnostics.Explain(reason); }
 
   // The path's envelope, ECN-capable and with this QP's UDP source port for that destination.
   Envelope EnvelopeFor(const Path& path, uint32_t destination_qp) const;

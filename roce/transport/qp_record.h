@@ -2,8 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <cstring>
-#include <string>
 
 #include "roce/counters.h"
 #include "roce/transport/qp_attributes.h"
@@ -64,9 +62,7 @@ struct alignas(64) QpRecord {
   Psn first_receive_psn;
   Gid address;
   Gid peer_address;
-  std::array<char, 240> failure{};  // Why it went to the error state, if not on request.
-
-  std::string Failure() const { return {failure.data(), strnlen(failure.data(), failure.size())}; }
+  Reason failure;  // Why it went to the error state, if not on request.
 };
 
 }  // namespace uroce::roce

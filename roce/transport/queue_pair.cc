@@ -48,16 +48,16 @@ QpAttributes QueuePair::Query() const {
   return attributes;
 }
 
-std::string QueuePair::CheckModify(const QpAttributes& attributes, uint32_t mask) const {
+Reason QueuePair::CheckModify(const QpAttributes& attributes, uint32_t mask) const {
   const QpState next = (mask & kAttrState) != 0 ? attributes.state : state();
-  std::string refusal = CheckTransition(config().type, state(), next, mask);
+  Reason refusal = CheckTransition(config().type, state(), next, mask);
   if (refusal.empty()) refusal = CheckValues(attributes, mask);
-  if (refusal.empty() && next == kSqd && Draining()) refusal = "the send queue has not drained yet";
+  if (refusal.empty() && next == kSqd && Draining()) refusal = Reason("not-drained");
   return refusal;
 }
 
-std::string QueuePair::Modify(const QpAttributes& attributes, uint32_t mask) {
-  if (std::string refusal = CheckModify(attributes, mask); !refusal.empty()) return refusal;
+Reason QueuePair::Modify(const QpAttributes& attributes, uint32_t mask) {
+  if (Reason refusal = CheckModify(attributes, mask); !refusal.empty()) return refusal;
   CopyAttributes(attributes, mask, core_.attributes);
   if ((mask & kAttrPath) != 0) Connect();
   if ((mask & kAttrReceivePsn) != 0) responder_.StartAt(attributes.receive_psn);
@@ -71,19 +71,19 @@ std::string QueuePair::Modify(const QpAttributes& attributes, uint32_t mask) {
   return {};
 }
 
-std::string QueuePair::BringUp(QpAttributes attributes) {
+Reason QueuePair::BringUp(QpAttributes attributes) {
   const QpState goal = attributes.state;
   for (const QpState next : {kInit, kRtr, kRts}) {
     if (next > goal) break;
     attributes.state = next;
     const uint32_t mask = kAttrState | RequiredAttributes(config().type, state(), next);
-    if (std::string refusal = Modify(attributes, mask); !refusal.empty()) return refusal;
+    if (Reason refusal = Modify(attributes, mask); !refusal.empty()) return refusal;
   }
   return {};
 }
 
-void QueuePair::FailFatally(const std::string& reason) {
-  core_.diagnostics.ExplainFailure("QP_FATAL: " + reason);
+void QueuePair::FailFatally(const Reason& cause) {
+  core_.diagnostics.ExplainFailure(Reason("async-error", AsyncEvent::kQpFatal).Add(cause));
   core_.Raise(AsyncEvent::kQpFatal);
   Modify({.state = kError}, kAttrState);
 }
@@ -131,7 +131,8 @@ inline void QueuePair::Settle() {
     const Failure failure = std::exchange(core_.failure, Failure::kNone);
     if (state() == kError) continue;
     if (failure == Failure::kCompletionQueue) {
-      core_.diagnostics.ExplainFailure("QP_FATAL: its CQ has overrun");
+      core_.diagnostics.ExplainFailure(
+          Reason("async-error", AsyncEvent::kQpFatal).Add("cq-unusable"));
       core_.Raise(AsyncEvent::kQpFatal);
     }
     Enter(failure == Failure::kSendQueue ? kSqe : kError);

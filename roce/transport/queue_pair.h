@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <span>
-#include <string>
 
 #include "roce/transport/executor.h"
 #include "roce/transport/requester.h"
@@ -33,12 +32,12 @@ class QueuePair {
 
   // These two return why the change is refused, or nothing. `attributes.state` counts only with
   // kAttrState in the mask.
-  std::string CheckModify(const QpAttributes& attributes, uint32_t mask) const;
-  std::string Modify(const QpAttributes& attributes, uint32_t mask);
+  Reason CheckModify(const QpAttributes& attributes, uint32_t mask) const;
+  Reason Modify(const QpAttributes& attributes, uint32_t mask);
   // Takes a QP step by step from RESET to `attributes.state`, which is at most RTS.
-  std::string BringUp(QpAttributes attributes);
+  Reason BringUp(QpAttributes attributes);
   // What an internal error of a NIC does: IBV_EVENT_QP_FATAL and the error state.
-  void FailFatally(const std::string& reason);
+  void FailFatally(const Reason& cause);
 
   // These return 0 or an errno. Packets leave at the Adapter's next Transmit().
   int ValidateSend(const SendRequest& request, std::span<const Sge> list) const {

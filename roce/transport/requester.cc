@@ -4,8 +4,6 @@
 #include <cerrno>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-
 namespace uroce::roce {
 namespace {
 
@@ -17,12 +15,6 @@ bool IsAtomic(SendOpcode opcode) {
 }
 
 }  // namespace
-
-[[gnu::cold, gnu::noinline]] std::string Describe(const SendWork& work) {
-  return absl::StrCat(std::string(work.info->name),
-                      work.info->local ? "" : absl::StrCat(" of ", work.length, " B"), ", wr_id 0x",
-                      absl::Hex(work.id));
-}
 
 bool CanSend(QpType type, SendOpcode opcode) {
   const SendOpcodeInfo& info = InfoOf(opcode);
@@ -44,34 +36,25 @@ int Requester::Validate(const SendRequest& request, std::span<const Sge> list) c
                         (type != QpType::kUd || request.path != nullptr);
   const int error = sendable ? queue_.CheckList(request, list) : EINVAL;
   if (error != 0) [[unlikely]] {
-    core_.Explain(absl::StrCat("ibv_post_send refused wr_id 0x", absl::Hex(request.id), ": ",
-                               DescribeRefusal(request, list)));
+    core_.Explain(Reason("send-refused", request.id).Add(CauseOfRefusal(request, list)));
   }
   return error;
 }
 
-[[gnu::cold, gnu::noinline]] std::string Requester::DescribeRefusal(
-    const SendRequest& request, std::span<const Sge> list) const {
+[[gnu::cold, gnu::noinline]] Reason Requester::CauseOfRefusal(const SendRequest& request,
+                                                              std::span<const Sge> list) const {
   const QpType type = core_.config.type;
   const SendQueueConfig& limits = core_.config.send;
   const SendOpcodeInfo& info = InfoOf(request.opcode);
-  const std::string name = request.opcode == SendOpcode::kSendInvalidate ? "send with invalidate"
-                                                                         : std::string(info.name);
-  if (core_.attributes.state < QpState::kRts) {
-    return absl::StrCat("the QP is in ", std::string(NameOf(core_.attributes.state)),
-                        ", and sends only from RTS on");
-  }
-  if (name.empty()) return absl::StrCat("there is no opcode ", static_cast<int>(request.opcode));
-  if (!CanSend(type, request.opcode)) {
-    return absl::StrCat("a QP of type ", std::string(NameOf(type)), " has no ", name);
-  }
-  if (type == QpType::kUd && request.path == nullptr) return "a UD send needs an address handle";
-  if (list.size() > limits.max_sge) {
-    return absl::StrCat("it has ", list.size(), " SGEs, and max_send_sge is ", limits.max_sge);
-  }
-  if (!info.carries_data) return absl::StrCat("a ", name, " cannot be IBV_SEND_INLINE");
-  return absl::StrCat("it has ", TotalLength(list), " B of inline data, and max_inline_data is ",
-                      limits.max_inline);
+  const QpState state = core_.attributes.state;
+  if (state < QpState::kRts) return Reason("wrong-state/send", state);
+  if (info.name.empty()) return Reason("unknown-operation", request.opcode);
+  if (!CanSend(type, request.opcode)) return Reason("operation-not-for-type", type, request.opcode);
+  if (type == QpType::kUd && request.path == nullptr) return Reason("no-address-handle");
+  if (list.size() > limits.max_sge)
+    return Reason("too-many-sges/send", list.size(), limits.max_sge);
+  if (!info.carries_data) return Reason("inline-not-allowed", request.opcode);
+  return Reason("inline-too-long", TotalLength(list), limits.max_inline);
 }
 
 [[gnu::cold, gnu::noinline]] int Requester::RefuseForRoom(uint64_t first_id, size_t requests) {
@@ -80,12 +63,10 @@ int Requester::Validate(const SendRequest& request, std::span<const Sge> list) c
   const uint32_t depth = core_.config.send.depth;
   const uint32_t taken = depth - queue_.room();
   const uint64_t unfinished = queue_.tail() - queue_.head();
-  core_.Explain(
-      absl::StrCat("ibv_post_send refused wr_id 0x", absl::Hex(first_id),
-                   requests > 1 ? absl::StrCat(" and the ", requests - 1, " after it") : "",
-                   ": the send queue is full. Of its ", depth, " slots (max_send_wr), ", unfinished,
-                   " hold unfinished requests, ", taken - unfinished - unreported_,
-                   " wait for ibv_poll_cq, and ", unreported_, " for a later signalled request"));
+  Reason reason = requests > 1 ? Reason("send-refused/batch", first_id, requests - 1)
+                               : Reason("send-refused", first_id);
+  core_.Explain(reason.Add("send-queue-full", depth, unfinished, taken - unfinished - unreported_,
+                           unreported_));
   return ENOMEM;
 }
 
@@ -184,30 +165,27 @@ void Requester::Start(SendWork& work) {
 void Requester::CheckLocally(SendWork& work) {
   Memory& memory = core_.environment.memory;
   if (work.info->local) {
-    const std::string_view refusal =
-        work.opcode == SendOpcode::kBindWindow
-            ? memory.keys().Bind(core_.accessor(), work.binding)
-            : memory.keys().Invalidate(core_.accessor(), work.immediate_or_key);
+    Reason refusal = work.opcode == SendOpcode::kBindWindow
+                         ? memory.keys().Bind(core_.accessor(), work.binding)
+                         : memory.keys().Invalidate(core_.accessor(), work.immediate_or_key);
     if (refusal.empty()) return;
     const uint32_t key =
         work.opcode == SendOpcode::kBindWindow ? work.binding.window_key : work.immediate_or_key;
-    return MarkFailed(work, WorkStatus::kWindowBind,
-                      absl::StrCat(std::string(refusal), " (rkey 0x", absl::Hex(key), ")"));
+    return MarkFailed(work, WorkStatus::kWindowBind, refusal.Add("window-key", key));
   }
   const uint32_t most = work.path != nullptr ? work.path->datagram_mtu : kMaxMessageBytes;
   if (work.length > most && work.opcode != SendOpcode::kFlush) {
-    return MarkFailed(work, WorkStatus::kLocalLength,
-                      absl::StrCat("a message on this QP holds at most ", most, " B"));
+    return MarkFailed(work, WorkStatus::kLocalLength, Reason("message-too-long", most));
   }
   if (IsAtomic(work.opcode) && work.length != kAtomicBytes) {
-    return MarkFailed(work, WorkStatus::kLocalLength, "an atomic needs a buffer of 8 B");
+    return MarkFailed(work, WorkStatus::kLocalLength, Reason("atomic-buffer-size"));
   }
   if (!work.info->carries_data) return;
   // A single packet is checked as it is filled, which is early enough.
   if (work.length <= core_.attributes.path_mtu && memory.watcher() == nullptr) return;
   for (const Sge& sge : queue_.SgesOf(sending_)) {
     if (!memory.Check(core_.accessor(), sge, kLocalRead)) {
-      return MarkFailed(work, WorkStatus::kLocalProtection, memory.DescribeLastFault());
+      return MarkFailed(work, WorkStatus::kLocalProtection, memory.LastFault());
     }
   }
 }
@@ -256,7 +234,7 @@ SendResult Requester::SendPacket(Link& link, SendWork& work) {
     } else if ((work.flags & kInline) != 0) {
       std::copy_n(queue_.InlineDataOf(sending_) + offset, payload.size(), payload.data());
     } else if (!memory.Gather(core_.accessor(), queue_.SgesOf(sending_), offset, payload)) {
-      MarkFailed(work, WorkStatus::kLocalProtection, memory.DescribeLastFault());
+      MarkFailed(work, WorkStatus::kLocalProtection, memory.LastFault());
       return false;
     }
     return true;
@@ -322,7 +300,7 @@ void Requester::CompleteHead(WorkStatus status) {
 
 // The request completes with that status once all before it have completed.
 [[gnu::cold, gnu::noinline]] void Requester::MarkFailed(SendWork& work, WorkStatus status,
-                                                        const std::string& reason) {
+                                                        const Reason& cause) {
   work.status = status;
   QpDiagnostics& diagnostics = core_.diagnostics;
   diagnostics.Count(Detail::kSendErrors);
@@ -330,13 +308,14 @@ void Requester::CompleteHead(WorkStatus status) {
   if (status == WorkStatus::kRnrRetryExceeded) diagnostics.Count(Detail::kRnrRetriesExceeded);
   if (status == WorkStatus::kRemoteAccess) diagnostics.Count(Detail::kRefusedForAccess);
   if (status == WorkStatus::kRemoteInvalidRequest) diagnostics.Count(Detail::kRefusedAsInvalid);
-  diagnostics.ExplainFailure(
-      absl::StrCat(std::string(NameOf(status)), " for ", Describe(work), ": ", reason));
+  Reason reason = work.info->local
+                      ? Reason("send-failed/local", status, work.opcode, work.id)
+                      : Reason("send-failed", status, work.opcode, work.length, work.id);
+  diagnostics.ExplainFailure(reason.Add(cause));
 }
 
-[[gnu::cold, gnu::noinline]] void Requester::FailHead(WorkStatus status,
-                                                      const std::string& reason) {
-  MarkFailed(queue_[queue_.head()], status, reason);
+[[gnu::cold, gnu::noinline]] void Requester::FailHead(WorkStatus status, const Reason& cause) {
+  MarkFailed(queue_[queue_.head()], status, cause);
   Retire();
 }
 

@@ -1,13 +1,9 @@
 #pragma once
 
-#include <string>
-
 #include "roce/transport/qp_core.h"
 
 namespace uroce::roce {
 
-// Such as "write of 64 B, wr_id 0x1".
-std::string Describe(const SendWork& work);
 bool CanSend(QpType type, SendOpcode opcode);
 
 // The sending half of a QP. requester.cc turns work into packets and completes it;
@@ -51,8 +47,8 @@ class Requester {
   void AfterPacket(const SendWork& work, bool wants_response);
   void Retire();
   void CompleteHead(WorkStatus status);
-  void MarkFailed(SendWork& work, WorkStatus status, const std::string& reason);
-  void FailHead(WorkStatus status, const std::string& reason);
+  void MarkFailed(SendWork& work, WorkStatus status, const Reason& cause);
+  void FailHead(WorkStatus status, const Reason& cause);
 
   bool AcknowledgeBefore(uint64_t end);
   void Advance(uint64_t end);
@@ -65,9 +61,8 @@ class Requester {
   void Rewind();
   void RestartAckTimer();
   void SetTimer(Time deadline);
-  std::string DescribeSilence();
-  std::string WithBlame(const std::string& reason) const;
-  std::string DescribeRefusal(const SendRequest& request, std::span<const Sge> list) const;
+  Reason CauseOfSilence();
+  Reason CauseOfRefusal(const SendRequest& request, std::span<const Sge> list) const;
 
   QpCore& core_;
   SendQueue queue_;

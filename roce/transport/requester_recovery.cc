@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
 #include "roce/transport/requester.h"
 
 namespace uroce::roce {
@@ -58,10 +57,9 @@ void Requester::OnAdvanced() {
 }
 
 [[gnu::cold, gnu::noinline]] void Requester::OnNak(const Packet& response) {
-  const auto fail = [this](WorkStatus status, const std::string& what) {
-    const std::string why = core_.diagnostics.PeersFailure();
-    FailHead(status, absl::StrCat("QP ", core_.attributes.destination_qp, what,
-                                  why.empty() ? "" : ": ", why));
+  const uint32_t peer = core_.attributes.destination_qp;
+  const auto fail = [this](WorkStatus status, Reason cause) {
+    FailHead(status, cause.Add(core_.diagnostics.PeersFailure()));
   };
   switch (static_cast<NakCode>(response.syndrome & 0x1F)) {
     case NakCode::kSequence:
@@ -71,37 +69,36 @@ void Requester::OnAdvanced() {
       gap_retries_ = 1;
       return Retry();
     case NakCode::kInvalidRequest:
-      return fail(WorkStatus::kRemoteInvalidRequest, " refused it as invalid");
+      return fail(WorkStatus::kRemoteInvalidRequest, Reason("peer-refused-request", peer));
     case NakCode::kRemoteAccess: {
       const SendWork& work = queue_[queue_.head()];
       const bool invalidates = work.opcode == SendOpcode::kSendInvalidate;
-      return fail(WorkStatus::kRemoteAccess,
-                  absl::StrCat(" refused rkey 0x",
-                               absl::Hex(invalidates ? work.immediate_or_key : work.rkey)));
+      return fail(
+          WorkStatus::kRemoteAccess,
+          Reason("peer-refused-rkey", peer, invalidates ? work.immediate_or_key : work.rkey));
     }
     case NakCode::kRemoteOperation:
-      return fail(WorkStatus::kRemoteOperation, " could not use its receive buffer");
+      return fail(WorkStatus::kRemoteOperation, Reason("peer-buffer-unusable", peer));
   }
-  fail(WorkStatus::kBadResponse,
-       absl::StrCat(" sent a NAK with a reserved code, ", response.syndrome & 0x1F));
+  fail(WorkStatus::kBadResponse, Reason("reserved-nak", peer, response.syndrome & 0x1F));
 }
 
 [[gnu::cold, gnu::noinline]] void Requester::OnRnrNak(const Packet& response) {
   if (waiting_after_rnr_) return;
   core_.Count(Counter::kRnrNaksReceived);
-  queue_.account().Tell(&WorkWatcher::OnNoReceive, core_.attributes.destination_qp);
+  const uint32_t peer = core_.attributes.destination_qp;
+  queue_.account().Tell(&WorkWatcher::OnNoReceive, peer);
   const uint8_t allowed = core_.attributes.rnr_retry;
   if (allowed != kInfiniteRnrRetry && rnr_retries_used_++ >= allowed) {
     return FailHead(WorkStatus::kRnrRetryExceeded,
-                    WithBlame(absl::StrCat("QP ", core_.attributes.destination_qp,
-                                           " had no receive posted, and rnr_retry is ", allowed)));
+                    Reason("peer-has-no-receive/failed", peer, allowed));
   }
   if (allowed == kInfiniteRnrRetry &&
       rnr_stall_.HasJustBecomeLong(response.psn, core_.environment.now)) {
+    const SendWork& work = queue_[queue_.head()];
     core_.Explain(
-        WithBlame(absl::StrCat(Describe(queue_[queue_.head()]), " has waited ",
-                               Stall::kPatience.count(), " s: QP ", core_.attributes.destination_qp,
-                               " has no receive posted, and rnr_retry 7 tries for ever")));
+        Reason("send-stalled", work.opcode, work.length, work.id, Stall::kPatience.count())
+            .Add("peer-has-no-receive/waiting", peer, allowed));
   }
   retries_used_ = gap_retries_ = 0;
   Rewind();
@@ -134,18 +131,15 @@ void Requester::OnResponseData(const Packet& response) {
       work.opcode == SendOpcode::kCompareSwap || work.opcode == SendOpcode::kFetchAdd;
   const Message expected = is_atomic ? Message::kAtomicAcknowledge : Message::kReadResponse;
   if (!work.info->awaits_response || response.info().message != expected) {
-    return FailHead(WorkStatus::kBadResponse,
-                    "it was answered with " + OpcodeName(response.opcode));
+    return FailHead(WorkStatus::kBadResponse, Reason("wrong-response", response.opcode));
   }
   const uint32_t mtu = core_.attributes.path_mtu;
   const uint64_t offset = (unacked_ - work.first_packet) * mtu;
   const uint64_t size = is_read ? std::min<uint64_t>(mtu, work.length - offset) : 0;
   const bool last = unacked_ + 1 == work.end_packet();
   if (response.payload.size() != size || response.info().Has(kLast) != last) {
-    return FailHead(WorkStatus::kBadResponse,
-                    absl::StrCat(OpcodeName(response.opcode), " holds ", response.payload.size(),
-                                 " B where ", size, " are due at this QP's path_mtu of ", mtu,
-                                 ": do the two ends disagree on path_mtu?"));
+    return FailHead(WorkStatus::kBadResponse, Reason("path-mtu-differs/response", response.opcode,
+                                                     response.payload.size(), size, mtu));
   }
 
   const Bytes data = is_atomic ? Bytes(reinterpret_cast<const uint8_t*>(&response.original),
@@ -153,7 +147,7 @@ void Requester::OnResponseData(const Packet& response) {
                                : response.payload;
   Memory& memory = core_.environment.memory;
   if (!memory.Scatter(core_.accessor(), queue_.SgesOf(queue_.head()), offset, data)) {
-    return FailHead(WorkStatus::kLocalProtection, memory.DescribeLastFault());
+    return FailHead(WorkStatus::kLocalProtection, memory.LastFault());
   }
   Advance(unacked_ + 1);
   OnAdvanced();
@@ -174,7 +168,7 @@ bool Requester::OnTimer() {
 
 void Requester::Retry() {
   if (retries_used_++ >= core_.attributes.retry_count) {
-    return FailHead(WorkStatus::kRetryExceeded, WithBlame(DescribeSilence()));
+    return FailHead(WorkStatus::kRetryExceeded, CauseOfSilence());
   }
   Rewind();
 }
@@ -195,38 +189,29 @@ void Requester::SetTimer(Time deadline) {
   core_.environment.timers.Set(timer_, core_.config.number, deadline);
 }
 
-std::string Requester::WithBlame(const std::string& reason) const {
-  const std::string fault = core_.environment.host.BlameFault(core_.config.number);
-  return fault.empty() ? reason : absl::StrCat(reason, "; ", fault);
-}
-
-std::string Requester::DescribeSilence() {
+[[gnu::cold, gnu::noinline]] Reason Requester::CauseOfSilence() {
   const QpAttributes& attributes = core_.attributes;
-  std::string reason = absl::StrCat("QP ", attributes.destination_qp, " at ",
-                                    attributes.path.envelope.destination.ToString(),
-                                    " did not acknowledge PSN ", Psn(unacked_).value(), " in ",
-                                    retries_used_, retries_used_ == 1 ? " try" : " tries");
-  if (const std::string cause = core_.diagnostics.WhyPeerIsSilent(); !cause.empty()) {
-    return absl::StrCat(reason, ": ", cause);
+  Reason reason("peer-silent", attributes.destination_qp, attributes.path.envelope.destination,
+                Psn(unacked_).value(), retries_used_);
+  if (const Reason cause = core_.diagnostics.WhyPeerIsSilent(); !cause.empty()) {
+    return reason.Add(cause);
   }
   const auto payload =
       static_cast<int32_t>(std::min<uint64_t>(queue_[queue_.head()].length, attributes.path_mtu));
   // A packet that this port cannot carry has never left it.
   const uint32_t port_mtu = attributes.path.datagram_mtu;
   if (port_mtu != 0 && payload > int64_t{port_mtu}) {
-    return absl::StrCat(reason, ": its packets of ", payload, " B exceed the port's active_mtu of ",
-                        port_mtu);
+    return reason.Add("above-active-mtu", payload, port_mtu);
   }
   if (attributes.path.local || payload <= std::max(largest_answered_payload_, kSafePayload)) {
     return reason;
   }
   if (largest_answered_payload_ >= 0) {
-    absl::StrAppend(&reason, ". Packets of up to ", largest_answered_payload_,
-                    " B were answered, but none of ", payload, " B");
+    reason.Add("large-packets-unanswered/only", largest_answered_payload_, payload);
   } else {
-    absl::StrAppend(&reason, ". Its packets hold ", payload, " B");
+    reason.Add("large-packets-unanswered", payload);
   }
-  return reason + ": does a switch or the peer lack jumbo frames? If so, lower path_mtu";
+  return reason.Add("maybe-no-jumbo-frames");
 }
 
 }  // namespace uroce::roce

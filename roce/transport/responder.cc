@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-
 namespace uroce::roce {
 namespace {
 
@@ -59,12 +57,13 @@ void Responder::ReceiveReliable(const Packet& request) {
   if (ack_owed_ && ack_syndrome_ != kAckWithoutCredits) {
     ack_syndrome_ = kAckWithoutCredits;
     ack_psn_ = request.psn.Previous();
-    ack_owed_ = !EndsInQuestion();
+    ack_owed_ = !NewestIsReadOrAtomic();
   }
   if (const Outcome outcome = executor_.Admit(request, sequence_.open); outcome != kDone) {
     return Refuse(outcome, request.psn);
   }
-  CarriesData(request.info().message) ? ReceiveMessagePacket(request) : ReceiveQuestion(request);
+  CarriesData(request.info().message) ? ReceiveMessagePacket(request)
+                                      : ReceiveReadOrAtomic(request);
 }
 
 void Responder::ReceiveMessagePacket(const Packet& request) {
@@ -79,17 +78,13 @@ void Responder::ReceiveMessagePacket(const Packet& request) {
   if (request.ack_request) Acknowledge(kAckWithoutCredits, request.psn, sequence_.msn);
 }
 
-// A read, atomic or flush.
-void Responder::ReceiveQuestion(const Packet& request) {
+// Here and below, a flush counts as a read: it too is answered by a response of its own.
+void Responder::ReceiveReadOrAtomic(const Packet& request) {
   const uint8_t depth = core_.attributes.responder_depth;
   Answered answered{.psn = request.psn, .packets = 1, .message = request.info().message};
-  const Outcome outcome =
-      new_responses_ < depth
-          ? executor_.Execute(request, answered.original)
-          : executor_.Refuse(kInvalidRequest,
-                             absl::StrCat("more reads and atomics are in flight than its "
-                                          "max_dest_rd_atomic of ",
-                                          depth));
+  const Outcome outcome = new_responses_ < depth
+                              ? executor_.Execute(request, answered.original)
+                              : executor_.Refuse(kInvalidRequest, Reason("too-many-reads", depth));
   if (outcome != kDone) return Refuse(outcome, request.psn);
   if (answered.message == Message::kRead) {
     answered.packets = PacketsFor(request.length, core_.attributes.path_mtu);
@@ -110,7 +105,7 @@ void Responder::ReceiveQuestion(const Packet& request) {
   if (CarriesData(message)) {
     // 9.7.5.1.4: it is not carried out again, and the ACK may name it or the newest request.
     if (ack_owed_) return;
-    const Psn psn = EndsInQuestion() ? request.psn : sequence_.expected.Previous();
+    const Psn psn = NewestIsReadOrAtomic() ? request.psn : sequence_.expected.Previous();
     return Acknowledge(kAckWithoutCredits, psn, sequence_.msn);
   }
   // The newest comes first, since an old one may have the same PSN from before a wrap.
@@ -123,9 +118,8 @@ void Responder::ReceiveQuestion(const Packet& request) {
   }
 }
 
-// Whether the newest request is a read, atomic or flush. No plain ACK may name one: Soft-RoCE would
-// complete it without its data.
-bool Responder::EndsInQuestion() const {
+// No plain ACK may name a read or an atomic: Soft-RoCE would complete it without its data.
+bool Responder::NewestIsReadOrAtomic() const {
   if (answered_.empty()) return false;
   const Answered& newest = answered_[answered_.size() - 1];
   return newest.psn + newest.packets == sequence_.expected;
@@ -146,12 +140,9 @@ void Responder::ExplainRepeatedRead(const Packet& request) {
   if (repeats_.count > 0 && now - repeats_.since < kShortestTimeout * repeats_.count) return;
   if (repeats_.count == 0) repeats_.since = now;
   if (++repeats_.count != kSuspiciousRepeats) return;
-  core_.Explain(absl::StrCat("QP ", attributes.destination_qp, " at ",
-                             attributes.path.envelope.destination.ToString(),
-                             " keeps repeating its read with PSN ", request.psn.value(),
-                             ", whose responses hold ", payload,
-                             " B: does a switch or the peer lack jumbo frames? If so, lower "
-                             "path_mtu"));
+  core_.Explain(Reason("read-repeated", attributes.destination_qp,
+                       attributes.path.envelope.destination, request.psn.value(), payload)
+                    .Add("maybe-no-jumbo-frames"));
 }
 
 // A duplicate that cannot be answered is dropped without a NAK: its requester may have finished
@@ -234,22 +225,17 @@ void Responder::Step(const OpcodeInfo& info, uint32_t packets) {
 // A message may find no receive at any rate, so only a QP's first and a long wait are told of.
 void Responder::ExplainNoReceive(Psn psn) {
   const bool first = !std::exchange(explained_no_receive_, true);
+  const auto with_cause = [this](Reason reason) { return reason.Add(executor_.WhyNotReady()); };
   if (!IsReliable(core_.config.type)) {
-    if (first)
-      core_.Explain(absl::StrCat("dropped a message with PSN ", psn.value(), ": ",
-                                 executor_.DescribeNoReceive()));
+    if (first) core_.Explain(with_cause(Reason("message-dropped/psn", psn.value())));
     return;
   }
   const uint32_t peer = core_.attributes.destination_qp;
   if (first) {
-    core_.diagnostics.ExplainIfVerbose(absl::StrCat("sent an RNR NAK to QP ", peer, " for PSN ",
-                                                    psn.value(), ": ",
-                                                    executor_.DescribeNoReceive()));
+    core_.diagnostics.ExplainIfVerbose(with_cause(Reason("rnr-nak-sent", peer, psn.value())));
   }
   if (rnr_stall_.HasJustBecomeLong(psn, core_.environment.now)) {
-    core_.Explain(absl::StrCat("has turned a message from QP ", peer, " away for ",
-                               Stall::kPatience.count(),
-                               " s with RNR NAKs: ", executor_.DescribeNoReceive()));
+    core_.Explain(with_cause(Reason("receive-stalled", peer, Stall::kPatience.count())));
   }
 }
 

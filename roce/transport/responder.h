@@ -73,9 +73,9 @@ class Responder {
   void ReceiveUnreliable(const Packet& request);
   void ReceiveDatagram(const Packet& datagram);
   void ReceiveMessagePacket(const Packet& request);
-  void ReceiveQuestion(const Packet& request);
+  void ReceiveReadOrAtomic(const Packet& request);
   void ReceiveDuplicate(const Packet& request);
-  bool EndsInQuestion() const;
+  bool NewestIsReadOrAtomic() const;
   void ExplainRepeatedRead(const Packet& request);
   void AnswerAgain(const Packet& request, Answered answered);
   void Step(const OpcodeInfo& info, uint32_t packets);

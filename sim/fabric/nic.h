@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "roce/explain/describe.h"
 #include "roce/transport/adapter.h"
 #include "sim/fabric/network.h"
 
@@ -78,7 +79,9 @@ class Nic : public roce::Host {
   roce::Link& LinkTo(const roce::Path& path, uint32_t destination_qp) override;
   void Raise(roce::AsyncEvent /*event*/, void* /*owner*/) override {}
   void NotifyCompletion(void* cq_owner) override { site_.notified.push_back(cq_owner); }
-  void Explain(const std::string& reason) override { site_.Note(host_, reason); }
+  void Explain(uint32_t qp, const roce::Reason& reason) override {
+    site_.Note(host_, ExplanationOf(qp, reason).message);
+  }
 
  private:
   class PriorityLink : public roce::Link {

@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 
+#include "roce/explain/describe.h"
 #include "roce/transport/adapter.h"
 #include "roce/wire/icrc.h"
 #include "sim/fault_injector.h"
@@ -119,7 +120,9 @@ class Station final : public roce::Host, public roce::Link {
   roce::Link& LinkTo(const roce::Path& /*path*/, uint32_t /*qp*/) override { return *this; }
   void Raise(roce::AsyncEvent /*event*/, void* /*owner*/) override {}
   void NotifyCompletion(void* /*cq_owner*/) override {}
-  void Explain(const std::string& /*reason*/) override {}
+  void Explain(uint32_t qp, const roce::Reason& reason) override {
+    Require(!ExplanationOf(qp, reason).code.empty(), "a reason has no code");
+  }
 
   std::vector<uint8_t> reserved_;
   roce::Counters counters_;

@@ -30,8 +30,9 @@ class Explanations : protected Records, public TraceTest {
     const auto found = records_.find(qp);
     return found == records_.end() ? nullptr : &found->second;
   }
-  void ExplainIfVerbose(const std::string& reason) override { verbose_ += reason + "\n"; }
-  std::string BlameFault(uint32_t /*qp*/) override { return fault_; }
+  void ExplainIfVerbose(uint32_t qp, const Reason& reason) override {
+    verbose_ += ExplanationOf(qp, reason).message + "\n";
+  }
 
   void Make(const Options& options) {
     adapter_.DestroyQp(options.qp);
@@ -70,7 +71,6 @@ class Explanations : protected Records, public TraceTest {
   std::string Provoke(AsyncEvent event);
 
   std::string verbose_;
-  std::string fault_;
 };
 
 std::string Explanations::Provoke(WorkStatus status) {
@@ -247,13 +247,13 @@ TEST_F(Explanations, OfSilenceNameWhatIsWrongWithALocalPeer) {
   }
 }
 
-TEST_F(Explanations, OfSilenceBlameNoSoundPeerButAFault) {
+TEST_F(Explanations, OfSilenceBlameNoSoundPeer) {
   MakeBoth({.retry_count = 0});
-  fault_ = "a fault dropped it";
   Post(Op::kWrite, 8);
   SkipPackets();
   Run(1);
-  EXPECT_TRUE(Explained("PSN 0 in 1 try; a fault dropped it\n")) << log_;
+  EXPECT_TRUE(Explained("PSN 0 in 1 try\n")) << log_;
+  EXPECT_TRUE(IsAboutAStalledPeer(qp_->record().failure));
 }
 
 TEST_F(Explanations, OfAnOrdinaryTeardownAreOnlyVerbose) {
@@ -272,10 +272,11 @@ TEST_F(Explanations, OfAnOrdinaryTeardownAreOnlyVerbose) {
 TEST_F(Explanations, OfAnEarlierFailureAreForgottenWhenAQpIsUsedAgain) {
   Provoke(WorkStatus::kLocalProtection);
   Run();
-  EXPECT_NE(qp_->record().Failure(), "");
+  EXPECT_TRUE(qp_->record().failure.Is("send-failed"));
+  EXPECT_FALSE(IsAboutAStalledPeer(qp_->record().failure));
   Modify(QpState::kReset);
-  ASSERT_EQ(qp_->BringUp({.state = QpState::kInit}), "");
-  EXPECT_EQ(qp_->record().Failure(), "");
+  ASSERT_TRUE(qp_->BringUp({.state = QpState::kInit}).empty());
+  EXPECT_TRUE(qp_->record().failure.empty());
 }
 
 TEST_F(Explanations, OfRefusedPostsNameTheLimit) {

@@ -89,8 +89,8 @@ TEST(KeyGuessing, ABindNeedsTheWindowsWholeIndex) {
   const auto bind = [&keys](uint32_t window) {
     return keys.Bind({}, {.kind = KeyKind::kWindowType1, .window_key = window});
   };
-  EXPECT_EQ(bind(key ^ (1U << 30)), "the window does not exist");
-  EXPECT_EQ(bind(key), "");
+  EXPECT_TRUE(bind(key ^ (1U << 30)).Is("unknown-window"));
+  EXPECT_TRUE(bind(key).empty());
 }
 
 }  // namespace

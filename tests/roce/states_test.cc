@@ -40,24 +40,24 @@ TEST(Transitions, NeedEachAttributeThatLinuxRequires) {
     for (uint8_t step = 0; step < 3; ++step) {
       const auto from = QpState{step};
       const auto to = static_cast<QpState>(step + 1);
-      EXPECT_EQ(CheckTransition(type, from, to, masks[step]), "");
-      EXPECT_NE(CheckTransition(type, from, to, masks[step] | kAttrCapacity), "");
+      EXPECT_EQ(Describe(CheckTransition(type, from, to, masks[step])), "");
+      EXPECT_NE(Describe(CheckTransition(type, from, to, masks[step] | kAttrCapacity)), "");
       for (uint32_t bit = 1; bit != 0; bit <<= 1) {
         EXPECT_EQ(CheckTransition(type, from, to, masks[step] & ~bit).empty(),
                   (masks[step] & bit) == 0);
       }
     }
   }
-  EXPECT_EQ(CheckTransition(QpType::kRc, kInit, kRtr, kRcToRtr & ~kAttrMinRnrTimer),
+  EXPECT_EQ(Describe(CheckTransition(QpType::kRc, kInit, kRtr, kRcToRtr & ~kAttrMinRnrTimer)),
             "INIT to RTR lacks IBV_QP_MIN_RNR_TIMER");
-  EXPECT_EQ(CheckTransition(QpType::kUc, kRtr, kRts, kAttrSendPsn | kAttrTimeout),
+  EXPECT_EQ(Describe(CheckTransition(QpType::kUc, kRtr, kRts, kAttrSendPsn | kAttrTimeout)),
             "RTR to RTS does not take IBV_QP_TIMEOUT");
 }
 
 TEST(Transitions, OfXrcTakeTheMasksOfRc) {
   for (const QpType type : {QpType::kXrcInitiator, QpType::kXrcTarget}) {
-    EXPECT_EQ(CheckTransition(type, kInit, kRtr, kRcToRtr), "");
-    EXPECT_EQ(CheckTransition(type, kRtr, kRts, kRcToRts), "");
+    EXPECT_EQ(Describe(CheckTransition(type, kInit, kRtr, kRcToRtr)), "");
+    EXPECT_EQ(Describe(CheckTransition(type, kRtr, kRts, kRcToRts)), "");
   }
 }
 
@@ -72,7 +72,7 @@ TEST_F(States, ARefusedChangeChangesNothing) {
   EXPECT_EQ(qp_->state(), kRtr);
   EXPECT_EQ(qp_->Query().timeout, 0);
   for (const uint32_t mtu : {0, 128, 1000, 8192}) {
-    EXPECT_NE(CheckValues({.path_mtu = mtu}, kAttrPathMtu), "");
+    EXPECT_NE(Describe(CheckValues({.path_mtu = mtu}, kAttrPathMtu)), "");
   }
 }
 
@@ -128,7 +128,7 @@ TEST_F(States, ResetDiscardsEverythingOfThatQpAlone) {
   EXPECT_EQ(Completions(), "500");
   EXPECT_EQ(qp_->send_room(), kDepth);
 
-  EXPECT_EQ(qp_->BringUp(attributes), "");
+  EXPECT_EQ(Describe(qp_->BringUp(attributes)), "");
   Inject({kSendOnly, {.psn = 0}});
   Expect(RnrNak(0));
   Post(Op::kSend, 8, kFence);

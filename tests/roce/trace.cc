@@ -96,26 +96,26 @@ void TraceTest::Connect(const Options& options) {
                             .receive_sge = 3});
   next_send_id_ = 1;
   next_receive_id_ = 101;
-  ASSERT_EQ(qp_->BringUp({.state = options.state,
-                          .timeout = options.timeout,
-                          .retry_count = options.retry_count,
-                          .rnr_retry = options.rnr_retry,
-                          .min_rnr_timer = 12,
-                          .read_depth = options.depth,
-                          .responder_depth = options.depth,
-                          .access = options.access,
-                          .queue_key = kQueueKey,
-                          .path_mtu = options.mtu,
-                          .destination_qp = options.peer_qp,
-                          .receive_psn = Psn(options.psn),
-                          .send_psn = Psn(options.psn),
-                          .path = path_}),
+  ASSERT_EQ(Describe(qp_->BringUp({.state = options.state,
+                                   .timeout = options.timeout,
+                                   .retry_count = options.retry_count,
+                                   .rnr_retry = options.rnr_retry,
+                                   .min_rnr_timer = 12,
+                                   .read_depth = options.depth,
+                                   .responder_depth = options.depth,
+                                   .access = options.access,
+                                   .queue_key = kQueueKey,
+                                   .path_mtu = options.mtu,
+                                   .destination_qp = options.peer_qp,
+                                   .receive_psn = Psn(options.psn),
+                                   .send_psn = Psn(options.psn),
+                                   .path = path_})),
             "");
 }
 
 std::string TraceTest::Modify(QpState state, uint32_t mask, QpAttributes attributes) {
   attributes.state = state;
-  return qp_->Modify(attributes, mask | kAttrState);
+  return Describe(qp_->Modify(attributes, mask | kAttrState));
 }
 
 uint32_t TraceTest::Register(uint32_t access, DomainId domain, uint64_t length) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "roce/explain/describe.h"
 #include "roce/transport/adapter.h"
 
 // A fixture for tests that read like a packet trace: the test plays the peer of one QP.
@@ -155,7 +156,9 @@ class TraceTest : public testing::Test, public Host {
   Link& LinkTo(const Path& path, uint32_t destination_qp) override;
   void Raise(AsyncEvent event, void* /*owner*/) override { events_.push_back(event); }
   void NotifyCompletion(void* /*cq_owner*/) override { ++notifications_; }
-  void Explain(const std::string& reason) override { log_ += reason + "\n"; }
+  void Explain(uint32_t qp, const Reason& reason) override {
+    log_ += ExplanationOf(qp, reason).message + "\n";
+  }
 
   Path path_;
   TestLink link_;

@@ -89,6 +89,7 @@ void OverrideLogOptions(const pmd::Settings& wanted, pmd::Settings& settings) {
     settings.verbose = wanted.verbose;
   }
   if (!wanted.log.empty()) settings.log = wanted.log;
+  if (!wanted.log_format.empty()) settings.log_format = wanted.log_format;
 }
 
 }  // namespace
@@ -189,6 +190,9 @@ absl::StatusOr<Variables> Engine::Environment() const {
     variables->emplace_back(pmd::kVerboseVariable, settings_.verbose ? "1" : "0");
   }
   if (!settings_.log.empty()) variables->emplace_back(pmd::kLogVariable, settings_.log);
+  if (!settings_.log_format.empty()) {
+    variables->emplace_back(pmd::kLogFormatVariable, settings_.log_format);
+  }
   return variables;
 }
 

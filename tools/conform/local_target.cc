@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "roce/explain/describe.h"
 #include "roce/wire/icrc.h"
 #include "sim/node.h"
 #include "tools/conform/target.h"
@@ -105,8 +106,8 @@ class Machine : public roce::Link {
     return Outcome(qp_->Modify(attributes_, roce::kAttrState | required));
   }
 
-  static Reply Outcome(const std::string& refusal) {
-    return refusal.empty() ? Reply{} : Refusal(EINVAL, refusal.c_str());
+  static Reply Outcome(const roce::Reason& refusal) {
+    return refusal.empty() ? Reply{} : Refusal(EINVAL, Describe(refusal).c_str());
   }
 
   static std::vector<roce::Sge> ListOf(const Work& work) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "roce/explain/describe.h"
 #include "roce/wire/icrc.h"
 
 namespace uroce::replay {
@@ -82,6 +83,11 @@ void VirtualNic::Feed(const roce::Headers& headers, const Sighting& source) {
   adapter_.Receive(packet);
 }
 
+void VirtualNic::Explain(uint32_t qp, const roce::Reason& reason) {
+  // The flushes only follow from the cause.
+  if (!reason.Is("flushed")) explanation_ = " (" + ExplanationOf(qp, reason).message + ")";
+}
+
 uint8_t* VirtualNic::Reserve(size_t bytes, roce::FrameKind /*kind*/) {
   if (sent_) return nullptr;
   outgoing_.resize(bytes);
@@ -94,7 +100,7 @@ const Sighting* VirtualNic::NextFrame(Position near) {
   if (!std::exchange(sent_, false)) return nullptr;
   roce::Packet packet;
   if (ParseFrame(outgoing_, packet) != roce::ParseResult::kOk) {
-    Explain("it built a malformed frame");
+    explanation_ = " (it built a malformed frame)";
     return nullptr;
   }
   static_cast<roce::Headers&>(frame_) = packet;

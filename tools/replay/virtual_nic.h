@@ -48,10 +48,7 @@ class VirtualNic : roce::Host, roce::Link, roce::Dma {
   roce::Link& LinkTo(const roce::Path& /*path*/, uint32_t /*qp*/) override { return *this; }
   void Raise(roce::AsyncEvent /*event*/, void* /*owner*/) override {}
   void NotifyCompletion(void* /*cq_owner*/) override {}
-  void Explain(const std::string& reason) override {
-    // The flushes only follow from the cause.
-    if (reason.find("WR_FLUSH_ERR") == std::string::npos) explanation_ = " (" + reason + ")";
-  }
+  void Explain(uint32_t qp, const roce::Reason& reason) override;
 
   uint8_t* Reserve(size_t bytes, roce::FrameKind kind) override;
   void Commit(size_t /*bytes*/, roce::FrameKind /*kind*/, uint32_t /*qp*/) override {

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "roce/explain/describe.h"
 #include "tools/stats/command.h"
 #include "tools/stats/tables.h"
 
@@ -51,7 +52,7 @@ Json Describe(const Qp& qp) {
           {"peer_address", only_if(qp.IsConnected(), record.peer_address.ToString())},
           {"path_mtu", only_if(qp.IsConnected(), record.path_mtu)},
           {"paced_bits_per_second", only_if(record.paced_rate != 0, record.paced_rate)},
-          {"failure", only_if(!record.Failure().empty(), record.Failure())}};
+          {"failure", only_if(!record.failure.empty(), Describe(record.failure))}};
 }
 
 std::string ToJson(const std::string& engine, const Snapshot& snapshot) {

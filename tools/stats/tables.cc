@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "roce/explain/describe.h"
 #include "tools/check/units.h"
 
 namespace uroce::stats {
@@ -148,7 +149,7 @@ Lines QpTable(const Snapshot& snapshot, std::span<const Qp* const> qps, size_t w
   bool any_paced = false;
   for (const Qp* qp : qps) {
     const roce::QpRecord& record = qp->record;
-    const std::string failure = Ascii(record.Failure());
+    const std::string failure = Ascii(Describe(record.failure));
     const std::string drops = DropsByCause(record.counters);
     any_paced |= record.paced_rate != 0;
     Row row = {{absl::StrCat(record.number)},

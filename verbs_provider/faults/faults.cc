@@ -104,7 +104,7 @@ void FailQp(roce::Adapter& adapter, const pmd::Record& record) {
       qp->state() == roce::QpState::kError) {
     return;
   }
-  qp->FailFatally(absl::StrCat("the fault '", std::string(fault->spec.view()), "' struck"));
+  qp->FailFatally(roce::Reason("fault-struck", fault->spec.view()));
 }
 
 }  // namespace uroce::verbs_provider

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "absl/strings/strip.h"
+#include "pmd/ipc/control/explanations.h"
 #include "pmd/ipc/control/rendezvous.h"
 #include "pmd/ipc/control/source_digest.h"
 #include "verbs_provider/runtime/log.h"
@@ -69,19 +69,15 @@ int EngineLink::Connect() {
   int error = pmd::ConnectToEngine(pmd::EngineNameFromEnvironment(), channel);
   if (error == 0) error = channel.Call(pmd::CheckDigest{}, pmd::kSourceDigest).error;
   if (error == EPROTO)
-    Say("cannot use rdma_cm: the engine is of another version. Stop it with `uroce down`");
+    Say({"engine-unusable",
+         "cannot use rdma_cm: the engine is of another version. Stop it with `uroce down`"});
   if (error == 0) channel_.Reset(std::move(channel));
   return error;
 }
 
 void EngineLink::PrintEachOnce(std::string_view lines) {
-  for (size_t end = 0; (end = lines.find('\n')) != std::string_view::npos;) {
-    const std::string whole(lines.substr(0, end));
-    lines.remove_prefix(end + 1);
-    if (printed_.size() == kMaxDistinctNotes || !printed_.insert(whole).second) continue;
-    absl::string_view line = absl::StripPrefix(whole, "uroce: ");
-    const bool verbose = absl::ConsumePrefix(&line, "verbose: ");
-    (verbose ? SayIfVerbose : Say)(std::string(line));
+  for (const roce::Explanation& line : pmd::UnpackExplanations(lines)) {
+    if (printed_.size() < kMaxDistinctNotes && printed_.insert(line.message).second) Say(line);
   }
 }
 

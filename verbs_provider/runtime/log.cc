@@ -16,10 +16,13 @@
 #include "pmd/ipc/os/descriptor.h"
 #include "pmd/ipc/settings/variables.h"
 #include "roce/mix.h"
+#include "verbs_provider/json/json_line.h"
 #include "verbs_provider/runtime/uncancellable.h"
 
 namespace uroce::verbs_provider {
 namespace {
+
+using roce::Explanation;
 
 constexpr uint64_t kMaxRepeats = 5;
 // A program that never exits still shows that the trouble goes on.
@@ -31,7 +34,7 @@ struct Kind {
   std::atomic<uint64_t> seen;
   std::atomic<uint64_t> left_out;  // Since the last line that was printed.
   std::atomic<roce::Time> next_reminder;
-  std::atomic<const std::string*> example;  // Never freed: threads may speak during the exit.
+  std::atomic<const Explanation*> example;  // Never freed: threads may speak during the exit.
 };
 constinit std::array<Kind, 1024> kinds{};
 
@@ -70,30 +73,49 @@ bool WriteWhole(int fd, const std::string& text) {
 bool AppendToFile(const char* path, const std::string& text) {
   const pmd::Descriptor file(
       open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666));
-  return file.valid() && fcntl(file.get(), F_SETFL, O_APPEND) == 0 &&
-         WriteWhole(file.get(), absl::StrCat("uroce: ", program_invocation_short_name, "[",
-                                             getpid(), "]: ", text, "\n"));
+  return file.valid() && fcntl(file.get(), F_SETFL, O_APPEND) == 0 && WriteWhole(file.get(), text);
 }
 
-void Print(const std::string& text, bool even_if_quiet = false) {
+// A file is shared by many processes, so its lines say whose they are.
+std::string Format(const Explanation& line, bool for_file) {
+  const char* format = std::getenv(pmd::kLogFormatVariable);
+  if (format != nullptr && std::strcmp(format, "json") == 0) return JsonLine(line);
+  return absl::StrCat(
+      "uroce: ", for_file ? absl::StrCat(program_invocation_short_name, "[", getpid(), "]: ") : "",
+      line.message, "\n");
+}
+
+Explanation WithNote(Explanation line, const std::string& note) {
+  absl::StrAppend(&line.message, " (", note, ")");
+  return line;
+}
+
+void Print(const Explanation& line, bool even_if_quiet = false) {
   const Uncancellable uncancellable;
   const int saved_errno = errno;
   const char* path = std::getenv(pmd::kLogVariable);
   if (path != nullptr && *path != '\0') {
-    if (!AppendToFile(path, text)) {
-      WriteWhole(STDERR_FILENO, absl::StrCat("uroce: ", text, " (cannot add this to ", path, ": ",
-                                             std::strerror(errno), ")\n"));
+    if (!AppendToFile(path, Format(line, true))) {
+      const char* error = std::strerror(errno);
+      WriteWhole(
+          STDERR_FILENO,
+          Format(WithNote(line, absl::StrCat("cannot add this to ", path, ": ", error)), false));
     }
   } else if (even_if_quiet || !IsOn(pmd::kQuietVariable)) {
-    WriteWhole(STDERR_FILENO, absl::StrCat("uroce: ", text, "\n"));
+    WriteWhole(STDERR_FILENO, Format(line, false));
   }
   errno = saved_errno;
 }
 
-void PrintLeftOut(Kind& kind, const std::string& example) {
-  if (const uint64_t count = kind.left_out.exchange(0); count > 0) {
-    Print(absl::StrCat("left out ", count, " more like this: ", example));
-  }
+void PrintLeftOut(Kind& kind, const Explanation& example) {
+  const uint64_t count = kind.left_out.exchange(0);
+  if (count == 0) return;
+  Explanation line{"left-out",
+                   absl::StrCat("left out ", count, " more like this: ", example.message),
+                   {{"count", count}},
+                   example.details};
+  line.details.insert(line.details.begin(), {example.code, example.fields});
+  Print(line);
 }
 
 // What the parent left out is for the parent to report.
@@ -109,21 +131,22 @@ __attribute__((constructor)) void WatchForks() {
 
 __attribute__((destructor)) void PrintAllLeftOut() {
   for (Kind& kind : kinds) {
-    if (const std::string* example = kind.example) PrintLeftOut(kind, *example);
+    if (const Explanation* example = kind.example) PrintLeftOut(kind, *example);
   }
 }
 
 }  // namespace
 
-void Say(const std::string& line) {
-  Kind& kind = KindOf(line);
+void Say(const Explanation& line) {
+  if (line.only_if_verbose && !IsOn(pmd::kVerboseVariable)) return;
+  Kind& kind = KindOf(line.message);
   const uint64_t seen = ++kind.seen;
   if (seen < kMaxRepeats) return Print(line);
   const roce::Time now = pmd::Now();
   if (seen == kMaxRepeats) {
     kind.next_reminder = now + kReminderInterval;
-    if (kind.example == nullptr) kind.example = new std::string(line);
-    return Print(line + " (more like this are not shown)");
+    if (kind.example == nullptr) kind.example = new Explanation(line);
+    return Print(WithNote(line, "more like this are not shown"));
   }
   ++kind.left_out;
   roce::Time due = kind.next_reminder;
@@ -133,12 +156,10 @@ void Say(const std::string& line) {
   }
 }
 
-void SayIfVerbose(const std::string& line) {
+void SayIfVerbose(const Explanation& line) {
   if (IsOn(pmd::kVerboseVariable)) Say(line);
 }
 
-void SayInFull(const std::string& text, bool even_if_quiet) {
-  Print(text.ends_with('\n') ? text.substr(0, text.size() - 1) : text, even_if_quiet);
-}
+void SayInFull(const Explanation& report, bool even_if_quiet) { Print(report, even_if_quiet); }
 
 }  // namespace uroce::verbs_provider

@@ -6,7 +6,9 @@
 
 #include <limits>
 
+#include "pmd/ipc/control/explanations.h"
 #include "pmd/ipc/os/clock.h"
+#include "roce/explain/describe.h"
 #include "verbs_provider/faults/faults.h"
 #include "verbs_provider/runtime/log.h"
 
@@ -175,7 +177,7 @@ void Node::ReadNotices() {
 
 void Node::OnNotice(pmd::Message& notice) {
   if (notice.type == pmd::Remark::kType) {
-    Say(notice.text);
+    for (const roce::Explanation& line : pmd::UnpackExplanations(notice.text)) Say(line);
   } else if (notice.type == pmd::PeerGone::kType) {
     if (const auto gone = notice.As<pmd::PeerGone>()) OnPeerGone(gone->peer);
   } else if (notice.type == pmd::LinkOpened::kType) {
@@ -183,7 +185,9 @@ void Node::OnNotice(pmd::Message& notice) {
     if (!link || link->writer_slot >= pmd::kMaxProcesses) return;
     pmd::RingReader ring;
     if (notice.descriptors.size() == 2) ring = pmd::RingReader(notice.descriptors[0]);
-    if (!ring.valid()) return Say("cannot take a ring from a local peer: raise ulimit -n and -v");
+    if (!ring.valid())
+      return Say(
+          {"ring-not-taken", "cannot take a ring from a local peer: raise ulimit -n and -v"});
     inlets_.push_back({std::move(ring),
                        {board_.slots[link->writer_slot], std::move(notice.descriptors[1])},
                        link->peer});
@@ -241,7 +245,7 @@ void Node::OnPeerGone(pmd::ProcessId peer) {
 void Node::FailDevices(const std::string& reason) {
   Receive(kEverything);
   dead_ = true;
-  Say("DEVICE_FATAL: " + reason + ", and all QPs are now in the error state");
+  Say({"device-fatal", "DEVICE_FATAL: " + reason + ", and all QPs are now in the error state"});
   adapter_.FailAllQps();
   for (DeviceListener* listener : listeners_) listener->OnDeviceFatal();
 }
@@ -273,15 +277,24 @@ void Node::NotifyCompletion(void* cq_owner) {
   static_cast<EventSource*>(cq_owner)->OnCompletionEvent();
 }
 
-void Node::Explain(const std::string& reason) { Say(reason); }
+void Node::Explain(uint32_t qp, const roce::Reason& reason) {
+  roce::Explanation line = ExplanationOf(qp, reason);
+  if (IsAboutAStalledPeer(reason)) {
+    if (const std::string blame = engine_.Call(pmd::BlameFault{qp}).text; !blame.empty()) {
+      line.message += "; " + blame;
+      line.details.push_back({"fault-blamed", {{"blame", blame}}});
+    }
+  }
+  Say(line);
+}
 
-void Node::ExplainIfVerbose(const std::string& reason) { SayIfVerbose(reason); }
+void Node::ExplainIfVerbose(uint32_t qp, const roce::Reason& reason) {
+  SayIfVerbose(ExplanationOf(qp, reason));
+}
 
 roce::PauseSpell Node::LastPause(uint8_t priority) {
   const auto& spell = board_.pauses.spells[priority];
   return {spell.since, spell.until};
 }
-
-std::string Node::BlameFault(uint32_t qp) { return engine_.Call(pmd::BlameFault{qp}).text; }
 
 }  // namespace uroce::verbs_provider

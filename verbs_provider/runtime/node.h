@@ -102,12 +102,11 @@ class Node : private roce::Host {
   roce::Link& LinkTo(const roce::Path& path, uint32_t destination_qp) override;
   void Raise(roce::AsyncEvent event, void* owner) override;
   void NotifyCompletion(void* cq_owner) override;
-  void Explain(const std::string& reason) override;
-  void ExplainIfVerbose(const std::string& reason) override;
+  void Explain(uint32_t qp, const roce::Reason& reason) override;
+  void ExplainIfVerbose(uint32_t qp, const roce::Reason& reason) override;
   bool SharesRecords() const override { return qp_records_.valid(); }
   roce::QpRecord* RecordOf(uint32_t qp) override { return qp_records_.Find(qp); }
   roce::PauseSpell LastPause(uint8_t priority) override;
-  std::string BlameFault(uint32_t qp) override;
 
   std::mutex mutex_;
   EngineClient engine_;

@@ -71,10 +71,14 @@ bool PeerLink::ExtendAck(uint32_t source_qp, roce::Psn psn, uint32_t msn) {
   roce::ParseFrame({reserved_, bytes}, packet);
   if (packet.datagram.size() <= port_.ethernet_mtu) return false;
   if (!std::exchange(port_.explained_oversize, true)) {
-    Say(absl::StrCat("QP ", source_qp, ": path_mtu exceeds the link: a packet with ",
-                     packet.payload.size(), " B of payload does not fit the Ethernet MTU of ",
-                     port_.ethernet_mtu, " and is dropped. Use a path_mtu of at most the port's ",
-                     "active_mtu, ", roce::PathMtuFor(port_.ethernet_mtu)));
+    Say({"packet-exceeds-link",
+         absl::StrCat("QP ", source_qp, ": path_mtu exceeds the link: a packet with ",
+                      packet.payload.size(), " B of payload does not fit the Ethernet MTU of ",
+                      port_.ethernet_mtu, " and is dropped. Use a path_mtu of at most the port's ",
+                      "active_mtu, ", roce::PathMtuFor(port_.ethernet_mtu)),
+         {{"qp", source_qp},
+          {"payload", packet.payload.size()},
+          {"ethernet_mtu", port_.ethernet_mtu}}});
   }
   return true;
 }

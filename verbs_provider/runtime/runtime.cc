@@ -135,7 +135,8 @@ std::shared_ptr<Runtime> Runtime::Acquire() {
   }
   if (error != 0) {
     runtime.reset();
-    Say(absl::StrCat("cannot use the engine '", name, "': ", DescribeFailure(error)));
+    Say({"engine-unusable",
+         absl::StrCat("cannot use the engine '", name, "': ", DescribeFailure(error))});
     errno = error == ECONNREFUSED || error == ECONNRESET ? ENODEV : error;
     return nullptr;
   }

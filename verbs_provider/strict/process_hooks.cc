@@ -108,8 +108,9 @@ void Listen() {
   if (auto* slot = FindSymbol<free_watch::ListenerSlot>(free_watch::kSlotSymbol)) {
     *slot = &listener;
   } else {
-    Say(std::string("--strict cannot see free() and munmap(): LD_PRELOAD lacks ") +
-        free_watch::kLibraryFile);
+    Say({"strict-cannot-watch-free",
+         std::string("--strict cannot see free() and munmap(): LD_PRELOAD lacks ") +
+             free_watch::kLibraryFile});
   }
   // A lookup that failed is not the program's to find.
   dlerror();

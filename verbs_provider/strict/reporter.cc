@@ -35,8 +35,9 @@ void Tally(const Finding& finding) {
       open(finding.tally_path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600));
   const std::string line = std::string(finding.rule->name) + "\n";
   if (!file.valid() || write(file.get(), line.data(), line.size()) < 0) {
-    SayInFull(absl::StrCat("cannot write ", finding.tally_path,
-                           ", so the next error does not change the exit status"));
+    SayInFull({"strict-cannot-count",
+               absl::StrCat("cannot write ", finding.tally_path,
+                            ", so the next error does not change the exit status")});
   }
 }
 
@@ -61,7 +62,8 @@ void Print(const Finding& finding) {
   for (const auto& [event, stack] : finding.witnesses) {
     absl::StrAppend(&text, "\n  ", event, " at:", Symbolise(stack));
   }
-  SayInFull(text);
+  SayInFull(
+      {std::string(finding.rule->name), text, {{"severity", is_error ? "error" : "warning"}}});
 }
 
 std::string TallyPath() {

@@ -64,10 +64,12 @@ int ResolvePath(const Context& context, const ibv_ah_attr& attributes, const std
   if (const int error = CheckAddressVector(attributes, device); error != 0) return error;
   const roce::Gid& source = device.GidAt(grh.sgid_index).gid;
   if (device.IsRoceV1(grh.sgid_index) && !source.IsZero()) {
-    Say(absl::StrCat(user, ": GID ", grh.sgid_index,
-                     " is a RoCE v1 entry, so nothing sent from it "
-                     "is answered. GID ",
-                     grh.sgid_index + 1, " has the same address for RoCE v2"));
+    Say({"roce-v1-gid",
+         absl::StrCat(user, ": GID ", grh.sgid_index,
+                      " is a RoCE v1 entry, so nothing sent from it "
+                      "is answered. GID ",
+                      grh.sgid_index + 1, " has the same address for RoCE v2"),
+         {{"gid_index", grh.sgid_index}}});
     // With no source address it takes no packet either.
     path = {{.destination = destination}, device.active_mtu(), pmd::kNoDevice};
     return 0;

@@ -109,8 +109,10 @@ void Context::OnDeviceChanged(uint32_t device, const pmd::DeviceState& before,
   if (device != device_) return;
   if (before.link_up != after.link_up) {
     if (!after.link_up) {
-      Say(absl::StrCat("PORT_ERR: the link of uroce", device,
-                       " has gone down, and its packets are dropped until PORT_ACTIVE"));
+      Say({"port-down",
+           absl::StrCat("PORT_ERR: the link of uroce", device,
+                        " has gone down, and its packets are dropped until PORT_ACTIVE"),
+           {{"device", absl::StrCat("uroce", device)}}});
     }
     async_events_.Push({kPortNumber, after.link_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR},
                        nullptr);

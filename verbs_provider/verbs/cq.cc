@@ -4,6 +4,7 @@
 #include <endian.h>
 
 #include "pmd/ipc/os/clock.h"
+#include "roce/explain/describe.h"
 #include "verbs_provider/runtime/event_wait.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/shim/event_hook.h"
@@ -41,8 +42,8 @@ int Cq::Poll(int most, Take take) {
     if (queue_.empty()) progress.Poll(queue_);
   }
   if (queue_.overrun()) [[unlikely]] {
-    Say(absl::StrCat(
-        Name(), ": ibv_poll_cq refused: the CQ has overrun, and is of no more use (EOVERFLOW)"));
+    Say(roce::ExplanationOfRefusal(Name(), "ibv_poll_cq", EOVERFLOW,
+                                   "the CQ has overrun, and is of no more use"));
     return -EOVERFLOW;
   }
   int count = 0;
@@ -125,8 +126,8 @@ int NextPoll(ibv_cq_ex* verbs) {
 
 int StartPoll(ibv_cq_ex* verbs, ibv_poll_cq_attr* attributes) {
   if (attributes != nullptr && attributes->comp_mask != 0) {
-    Say(absl::StrCat(Unwrap<Cq>(verbs).Name(),
-                     ": ibv_start_poll refused: its comp_mask is not 0 (EINVAL)"));
+    Say(roce::ExplanationOfRefusal(Unwrap<Cq>(verbs).Name(), "ibv_start_poll", EINVAL,
+                                   "its comp_mask is not 0"));
     return EINVAL;
   }
   std::unique_lock batch(Unwrap<Cq>(verbs).batch_mutex);

@@ -109,8 +109,10 @@ bool Library::Load() {
       return true;
     }
   }
-  Say("this libibverbs has no provider interface that uroce knows: use rdma-core 28 or later, as a "
-      "shared library");
+  Say({"libibverbs-unknown",
+       "this libibverbs has no provider interface that uroce knows: use rdma-core 28 or later, as "
+       "a "
+       "shared library"});
   return false;
 }
 
@@ -152,8 +154,10 @@ void Library::DeleteContext(ContextBlock* block) const {
 
 bool Library::Probe(ibv_device* device) {
   if (MeasureContext(device) && ProbeSlots(device) && ProbeQpLayout()) return true;
-  Say(absl::StrCat("the layout of this libibverbs (private ABI ", abi_,
-                   ") is not one that uroce knows: use an older rdma-core or a newer uroce"));
+  Say({"libibverbs-unknown",
+       absl::StrCat("the layout of this libibverbs (private ABI ", abi_,
+                    ") is not one that uroce knows: use an older rdma-core or a newer uroce"),
+       {{"abi", abi_}}});
   return false;
 }
 

@@ -2,6 +2,7 @@
 
 #include <endian.h>
 
+#include "roce/explain/describe.h"
 #include "verbs_provider/strict/sanitizer.h"
 #include "verbs_provider/verbs/address.h"
 #include "verbs_provider/verbs/operations.h"
@@ -178,8 +179,9 @@ int PostSrqReceive(ibv_srq* verbs, ibv_recv_wr* first, ibv_recv_wr** bad) {
   return PostChain(first, bad, [&](const ibv_recv_wr& wr) {
     const int error = srq.queue().Post(wr.wr_id, ListOf(wr.sg_list, wr.num_sge));
     if (error == 0) return 0;
-    return RefuseRequest(error == EINVAL ? srq.owner().profile().sge_errno : error, wr.wr_id,
-                         roce::DescribeRefusedReceive(srq.queue(), wr.num_sge, error));
+    return RefuseRequest(
+        error == EINVAL ? srq.owner().profile().sge_errno : error, wr.wr_id,
+        roce::Describe(roce::CauseOfRefusedReceive(srq.queue(), wr.num_sge, error)));
   });
 }
 

@@ -67,8 +67,10 @@ bool FitsProfile(const roce::QpAttributes& attributes, const pmd::Profile& profi
 void ApplyTimeoutFloor(const Qp& qp, roce::QpAttributes& attributes) {
   const auto floor = static_cast<uint8_t>(qp.owner().profile().min_ack_timeout);
   if (attributes.timeout == 0 || attributes.timeout >= floor) return;
-  SayIfVerbose(absl::StrCat(qp.Name(), ": the device's profile raises timeout ", attributes.timeout,
-                            " to ", floor));
+  SayIfVerbose({"timeout-raised",
+                absl::StrCat(qp.Name(), ": the device's profile raises timeout ",
+                             attributes.timeout, " to ", floor),
+                {{"qp", qp.number()}, {"from", attributes.timeout}, {"to", floor}}});
   attributes.timeout = floor;
 }
 
@@ -87,7 +89,7 @@ int ModifyQp(ibv_qp* verbs, ibv_qp_attr* given, uint32_t mask) {
     if (error != 0) return error;
   }
 
-  std::string refusal;
+  roce::Reason refusal;
   const auto lock = context.Lock();
   if (context.node().dead()) return Refuse(EIO);
   context.node().CatchUp();
@@ -97,8 +99,8 @@ int ModifyQp(ibv_qp* verbs, ibv_qp_attr* given, uint32_t mask) {
     context.progress().HandOver();
   } else {
     const auto answer = context.engine().Call(pmd::ModifyXrcTarget{qp->number(), mask, attributes});
-    if (answer.error != 0 && answer.text.empty()) return Refuse(answer.error);
-    refusal = answer.text;
+    if (answer.error != 0) return Refuse(answer.error);
+    refusal = answer.reply;
   }
   if (!refusal.empty()) return Refuse(EINVAL, refusal);
 

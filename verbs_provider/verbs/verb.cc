@@ -4,23 +4,20 @@
 #include <cstring>
 #include <utility>
 
+#include "roce/explain/describe.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
 namespace {
 
 // It has no destructor, since programs call verbs while their threads end.
-struct Reason {
+struct NotedReason {
   int error = 0;
   bool only_if_verbose = false;
   std::array<char, 400> text{};
+  roce::Reason details{};
 };
-thread_local Reason last_reason;
-
-std::string ErrnoName(int error) {
-  const char* name = strerrorname_np(error);
-  return name != nullptr ? name : absl::StrCat("errno ", error);
-}
+thread_local NotedReason last_reason;
 
 const char* DefaultReason(int error) {
   return error == EIO ? "the device is dead: it has failed, its engine has gone, or this process "
@@ -33,6 +30,11 @@ const char* DefaultReason(int error) {
 void NoteReason(int error, const std::string& reason, bool only_if_verbose) {
   last_reason = {error, only_if_verbose};
   reason.copy(last_reason.text.data(), last_reason.text.size() - 1);
+}
+
+int Refuse(int error, const roce::Reason& reason) {
+  last_reason = {.error = error, .details = reason};
+  return Refuse(error);
 }
 
 int CheckLimit(const char* field, uint64_t value, const char* limit_name, uint64_t limit) {
@@ -62,12 +64,12 @@ int InjectedFailure(std::string_view verb) {
 }
 
 void ReportRefusal(const std::string& object, std::string_view verb, int error) {
-  const bool explained = std::exchange(last_reason.error, 0) == error;
-  const std::string line =
-      absl::StrCat(object, object.empty() ? "" : ": ", "ibv_", std::string(verb),
-                   " refused: ", explained ? last_reason.text.data() : DefaultReason(error), " (",
-                   ErrnoName(error), ")");
-  explained&& last_reason.only_if_verbose ? SayIfVerbose(line) : Say(line);
+  if (last_reason.error != error) NoteReason(error, DefaultReason(error), false);
+  const NotedReason noted = std::exchange(last_reason, {});
+  roce::Explanation line = roce::ExplanationOfRefusal(object, "ibv_" + std::string(verb), error,
+                                                      noted.text.data(), noted.details);
+  line.only_if_verbose = noted.only_if_verbose;
+  Say(line);
   errno = error;
 }
 

@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "roce/reasons/reason.h"
 
 // The way into every verb, and how a verb says no.
 namespace uroce::verbs_provider {
@@ -28,6 +29,9 @@ template <typename... Pieces>
   NoteReason(error, absl::StrCat(reason...), false);
   return Refuse(error);
 }
+
+// The same with a reason that the transport gave.
+int Refuse(int error, const roce::Reason& reason);
 
 // The same for a refusal that correct programs provoke, to find a limit or a capability.
 template <typename... Pieces>

@@ -28,7 +28,7 @@ struct RunCmCommand {
   uint16_t input_bytes = 0;
   uint16_t response_bytes = 0;
 
-  // Its text is the response, and then any lines for the program's stderr.
+  // Its text is the response, and then any packed explanations for the program's log.
   struct Reply {
     int32_t error = 0;
     uint32_t response_bytes = 0;

@@ -114,7 +114,7 @@ struct DeviceChanged {
   DeviceState state;
 };
 
-// Its text is for the program's stderr.
+// Its text is packed explanations, for the program's log.
 struct Remark {
   static constexpr uint16_t kType = kVerbsMessages + 0x83;
 };

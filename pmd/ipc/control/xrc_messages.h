@@ -51,10 +51,9 @@ struct CloseXrcTarget {
   uint32_t qp;
 };
 
-// A refusal's text says why.
 struct ModifyXrcTarget {
   static constexpr uint16_t kType = kXrcMessages + 6;
-  using Reply = Empty;
+  using Reply = roce::Reason;  // Why it is refused, if it is.
   uint32_t qp;
   uint32_t mask;
   roce::QpAttributes attributes;

@@ -65,6 +65,11 @@ std::string CheckAddressAndPrefix(const std::string& value) {
                       ipv4 ? "/24 (at most 32)" : "/64 (at most 128)");
 }
 
+std::string CheckLogFormat(const std::string& value) {
+  if (value == "text" || value == "json") return "";
+  return absl::StrCat("'", value, "' is neither text nor json");
+}
+
 constexpr Option kOptions[] = {
     {"name", &Settings::name, "NAME", "Use an engine of its own, so that parallel jobs don't meet",
      CheckName},
@@ -92,6 +97,8 @@ constexpr Option kOptions[] = {
     {"quiet", &Settings::quiet, "", "Print no explanations"},
     {"verbose", &Settings::verbose, "", "Also explain the refusals that libraries provoke"},
     {"log", &Settings::log, "FILE", "Append explanations to a file, instead of standard error"},
+    {"log-format", &Settings::log_format, "text|json",
+     "Write explanations as text, or as JSON lines", CheckLogFormat},
 };
 
 void Store(const std::string& /*value*/, bool& flag) { flag = true; }

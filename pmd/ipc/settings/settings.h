@@ -35,6 +35,7 @@ struct Settings {
   bool quiet = false;
   bool verbose = false;
   std::string log;  // An absolute path.
+  std::string log_format;
 
   bool HasWire() const { return !iface.empty() || !dpdk.empty() || udp; }
   bool BypassesEngine() const { return !via_engine && faults.empty() && pcap.empty(); }
