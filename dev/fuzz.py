@@ -40,7 +40,7 @@ FUZZERS = {
     # Its engine outlives each input, so leaks are looked for only at the end.
     "control": Fuzzer(256, ("sim/faults.cc", "pmd/ipc/settings/settings.cc"), (), ("-detect_leaks=0",)),
     "rdma_cm": Fuzzer(256),
-    "captures": Fuzzer(4096, ("pmd/ipc/settings/capture_marks.h",), MAGICS),
+    "captures": Fuzzer(4096, ("capture_file/marks.h",), MAGICS),
     "scripts": Fuzzer(1024, ("tools/conform/script.cc", "tools/conform/fields.cc",
                              "tools/conform/packets.cc"), NUMBERS),
     "faults": Fuzzer(256, ("sim/faults.cc", UNITS), NUMBERS),

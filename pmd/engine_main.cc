@@ -13,18 +13,34 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "pmd/ipc/os/runtime_folder.h"
+#include "pmd/ipc/os/shortage.h"
 #include "pmd/lifetime/lifetime.h"
 #include "pmd/sysfs/sysfs_tree.h"
 
 namespace uroce::pmd {
 namespace {
 
+// Enough to start with any port. DPDK aborts without a word if it finds none.
+constexpr rlim_t kLeastDescriptors = 32;
+
 // Each application costs the engine several descriptors.
-void RaiseDescriptorLimit() {
+absl::Status RaiseDescriptorLimit() {
   rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+  if (limit.rlim_max >= kLeastDescriptors) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the engine needs at least ", kLeastDescriptors,
+                                                   " descriptors: ", ErrorText(EMFILE)));
+}
+
+// The runs quote these last words, and clean up as they do after a kill.
+void ExitWhenOutOfMemory() {
+  static const std::string last_words = ErrorText(ENOMEM) + "\n";
+  std::set_new_handler([] {
+    std::fputs(last_words.c_str(), stderr);
+    _exit(EXIT_FAILURE);
+  });
 }
 
 // Returns a descriptor that is readable once the engine has been asked to end.
@@ -46,9 +62,13 @@ Descriptor TakeOverSignals() {
 // Opens the NIC and its files, calls `on_ready`, and serves until the engine should leave.
 absl::Status Serve(const Settings& settings, EventLoop& loop, ControlServer& server,
                    Lifetime& lifetime, const std::function<void()>& on_ready) {
+  if (absl::Status status = RaiseDescriptorLimit(); !status.ok()) return status;
   RuntimeFolder::RemoveAbandoned();
   const std::optional<RuntimeFolder> folder = RuntimeFolder::Create();
   if (!folder) {
+    if (const std::string shortage = FindShortage(); !shortage.empty()) {
+      return absl::ResourceExhaustedError("cannot make the engine's folder: " + shortage);
+    }
     return absl::UnavailableError(
         absl::StrCat("cannot make a folder in ", absl::StrJoin(RuntimeFolder::Places(), " or "),
                      ": set TMPDIR to a writable folder that other users cannot change"));
@@ -60,10 +80,7 @@ absl::Status Serve(const Settings& settings, EventLoop& loop, ControlServer& ser
 
   Network& network = (*nic)->network();
   const auto publish = [&] { return WriteSysfsTree(folder->path(), network.devices()); };
-  if (absl::Status published = publish(); !published.ok()) {
-    return absl::UnavailableError(
-        absl::StrCat(published.message(), ": set TMPDIR to a folder with room"));
-  }
+  if (absl::Status published = publish(); !published.ok()) return published;
   network.OnDevicesChanged([publish] {
     if (const absl::Status status = publish(); !status.ok()) {
       std::fprintf(stderr, "%s\n", std::string(status.message()).c_str());
@@ -76,7 +93,7 @@ absl::Status Serve(const Settings& settings, EventLoop& loop, ControlServer& ser
 
 int Main() {
   const Descriptor endings = TakeOverSignals();
-  RaiseDescriptorLimit();
+  ExitWhenOutOfMemory();
   umask(S_IRWXG | S_IRWXO);
 
   Channel launcher{Descriptor(session::kLauncherFd)};
@@ -95,7 +112,12 @@ int Main() {
   EventLoop loop;
   ControlServer server(loop, Descriptor(session::kListenerFd));
   Lifetime lifetime(loop, server, *settings, Channel(Descriptor(dup(launcher.fd()))));
-  const EventLoop::Watch on_ending(loop, endings.get(), [&] { lifetime.Stop(); });
+  const EventLoop::Watch on_ending(loop, endings.get(), [&] {
+    signalfd_siginfo signal{};
+    if (read(endings.get(), &signal, sizeof signal) < 0) return;
+    std::fprintf(stderr, "ended by SIG%s\n", sigabbrev_np(static_cast<int>(signal.ssi_signo)));
+    lifetime.Abandon();
+  });
   const absl::Status status = Serve(*settings, loop, server, lifetime,
                                     [&] { launcher.Send(Message::Of(kReplyType, Empty{})); });
 

@@ -1,46 +1,66 @@
 #pragma once
 
-#include <cstdio>
+#include <condition_variable>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
+#include <thread>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "roce/wire/bytes.h"
-
-struct pcap_dumper;
+#include "capture_file/writer.h"
 
 namespace uroce::pmd {
 
-// A capture file with nanosecond timestamps, which only its owner can read. It is pcap, or pcapng
-// if its frames can have marks.
+// The engine's capture, which only its owner can read. The forwarding thread copies frames into a
+// bounded buffer, and a thread of the capture's own writes them out. What the file held before
+// stays until the first frame, or until Start().
 class Capture {
  public:
+  // The file is pcapng if it `takes_marks` or is named so, and otherwise pcap.
   static absl::StatusOr<std::unique_ptr<Capture>> Open(const std::string& path, bool takes_marks);
-  explicit Capture(std::string path) : path_(std::move(path)) {}
-  Capture(const Capture&) = delete;
-  Capture& operator=(const Capture&) = delete;
+  // Writes out what is left.
   ~Capture();
 
-  // A mark becomes the frame's comment.
+  // A mark becomes the frame's comment. While the buffer is full this waits, and loses nothing.
   void Record(roce::Bytes frame, std::string_view mark = {});
-  // After an error the file ends at the last whole frame that was flushed, and takes no more.
-  absl::Status Flush();
-  // Rewrites a pcap file as pcapng. After an error the file is as it was.
+  // Gives up what the file held before, even if no frame comes.
+  void Start();
+  // Has a pcap file converted to pcapng, while recording goes on. An error changes nothing.
   absl::Status PrepareForMarks();
+  // Waits until the file has all of the above. After an error the file takes no more frames.
+  absl::Status Flush();
 
  private:
-  absl::Status Start(int fd, bool takes_marks);
-  void Write(const timespec& time, roce::Bytes frame, std::string_view mark);
-  void WriteBlock(uint32_t type, std::initializer_list<roce::Bytes> parts);
-  absl::Status CopyFramesTo(Capture& other) const;
+  // What the thread is to do next.
+  struct Batch {
+    std::vector<uint8_t> frames;
+    bool start = false;
+    bool convert = false;
 
-  std::string path_;
-  FILE* stream_ = nullptr;         // Null after an error.
-  pcap_dumper* dumper_ = nullptr;  // Null for pcapng, which libpcap cannot write.
-  off_t flushed_bytes_ = 0;
-  size_t unflushed_bytes_ = 0;
+    bool empty() const { return frames.empty() && !start && !convert; }
+  };
+
+  Capture(std::string path, capture_file::Format format);
+  void WriteUntilClosed();
+  absl::Status Write(const Batch& batch);
+
+  const std::string path_;
+  // Only the thread uses it once that runs.
+  capture_file::Writer writer_;
+  // The file, for as long as it is pcap and could be converted.
+  Descriptor convertible_;
+
+  std::mutex mutex_;  // Guards what follows.
+  std::condition_variable changed_;
+  Batch next_;
+  bool writing_ = false;
+  bool awaited_ = false;  // The forwarding thread waits for `next_`.
+  bool closing_ = false;
   absl::Status status_;
+
+  std::thread thread_;
 };
 
 }  // namespace uroce::pmd

@@ -1,8 +1,8 @@
 #include "pmd/engine/fault_stage.h"
 
 #include "absl/strings/str_cat.h"
+#include "capture_file/marks.h"
 #include "pmd/ipc/os/clock.h"
-#include "pmd/ipc/settings/capture_marks.h"
 
 namespace uroce::pmd {
 namespace {
@@ -37,10 +37,10 @@ void FlipBit(roce::MutableBytes frame, const roce::Packet& packet, uint64_t nois
 
 std::string MarkFor(const sim::FaultDecision& decision) {
   const std::pair<std::string_view, const sim::Fault*> marks[] = {
-      {kCorruptedMark, decision.By(kCorrupt)},
-      {kReorderedMark, decision.By(kReorder)},
-      {kWithheldMark, decision.By(kRnr)},
-      {kCongestedMark, decision.marked_by}};
+      {capture_file::kCorruptedMark, decision.By(kCorrupt)},
+      {capture_file::kReorderedMark, decision.By(kReorder)},
+      {capture_file::kWithheldMark, decision.By(kRnr)},
+      {capture_file::kCongestedMark, decision.marked_by}};
   for (const auto& [mark, fault] : marks) {
     if (fault != nullptr) return std::string(mark) + fault->spec;
   }
@@ -97,7 +97,7 @@ std::optional<Passage> FaultStage::Apply(roce::MutableBytes frame, const roce::P
   const sim::FaultRoute route = RouteOf(packet, way);
   const auto drop = [&](const std::string& spec) {
     CountDrop(route);
-    if (capture != nullptr) capture->Record(frame, std::string(kDroppedMark) + spec);
+    if (capture != nullptr) capture->Record(frame, std::string(capture_file::kDroppedMark) + spec);
     return std::nullopt;
   };
   if (const Failed* dead = DeadDeviceOn(route, now)) {
@@ -124,7 +124,7 @@ std::optional<Passage> FaultStage::Apply(roce::MutableBytes frame, const roce::P
   const bool held = DelayedBy(decision) != nullptr;
   if (held) Hold(now + decision.delay, frame, passage);
   if (duplicate != nullptr) {
-    copy_passage.mark = std::string(kDuplicatedMark) + duplicate->spec;
+    copy_passage.mark = std::string(capture_file::kDuplicatedMark) + duplicate->spec;
     Hold(now + decision.delay + decision.copy_delay, copy, std::move(copy_passage));
   }
   return held ? std::nullopt : std::optional(std::move(passage));

@@ -68,7 +68,6 @@ absl::Status OpenResources(const Settings& settings, EventLoop& loop,
   if (status.ok())
     status = Keep(ProcessTable::Create(opened.network->devices().size()), opened.processes);
   if (status.ok()) opened.network->ReportPausesIn(opened.processes->board().pauses);
-  // Last, so that a failed start leaves an older capture as it was.
   if (status.ok() && !settings.pcap.empty()) {
     status = Keep(Capture::Open(settings.pcap, !settings.faults.empty()), opened.capture);
   }
@@ -132,7 +131,6 @@ struct Nic::Parts : Resources {
       const std::optional<roce::Duration> interval = network->PollInterval();
       until =
           std::min(interval ? Now() + *interval : roce::kNever, fault_stage.delay_line().NextDue());
-      if (capture != nullptr) capture->Flush().IgnoreError();
     }
     loop.RunOnce(until);
     bell.Arm(Attention::kNothing);
@@ -209,6 +207,10 @@ roce::Time Nic::NeededUntil() const {
   return std::max(
       {parts_->qps.NeededUntil(), parts_->cm.NeededUntil(),
        parts_->settings.HasWire() ? parts_->fault_stage.delay_line().EmptyAt() : roce::Time()});
+}
+
+void Nic::StartCapture() {
+  if (parts_->capture != nullptr) parts_->capture->Start();
 }
 
 absl::Status Nic::FlushCapture() {

@@ -40,6 +40,8 @@ class Nic {
   // closed. The past, if there is no wire.
   roce::Time NeededUntil() const;
 
+  // Gives up what the capture's file held before, as its first frame would.
+  void StartCapture();
   // Writes out every frame sent so far. An error means that the capture is incomplete.
   absl::Status FlushCapture();
   // Later frames are not recorded.

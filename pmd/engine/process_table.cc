@@ -1,6 +1,6 @@
 #include "pmd/engine/process_table.h"
 
-#include <cstring>
+#include "pmd/ipc/os/shortage.h"
 
 namespace uroce::pmd {
 
@@ -11,7 +11,7 @@ absl::StatusOr<std::unique_ptr<ProcessTable>> ProcessTable::Create(size_t device
   QpLedger ledger(devices);
   if (board.size() == 0 || !bell.valid() || !ledger.valid()) {
     return absl::ResourceExhaustedError(std::string("cannot make shared memory: ") +
-                                        std::strerror(errno));
+                                        ErrorText(errno));
   }
   return std::make_unique<ProcessTable>(std::move(file), std::move(board), std::move(bell),
                                         std::move(ledger));

@@ -54,6 +54,11 @@ void Lifetime::Serve(Nic& nic, const std::string& root) {
   nic_ = nullptr;
 }
 
+void Lifetime::Abandon() {
+  runs_.clear();
+  stopping_ = true;
+}
+
 void Lifetime::SayFarewell() {
   leavers_.merge(runs_);
   AnswerLeavers({.exits = true});
@@ -66,7 +71,8 @@ void Lifetime::HandleRequests() {
   server_.Handle<session::Join>([this](Connection& from, const auto& join, Message& message) {
     OnJoin(from, join, message);
   });
-  server_.Handle<session::Leave>([this](Connection& from, auto, Message&) { OnLeave(from); });
+  server_.Handle<session::Leave>(
+      [this](Connection& from, auto leave, Message&) { OnLeave(from, leave); });
   server_.Handle<session::Stop>(
       [this](Connection& from, auto stop, Message&) { OnStop(from, stop); });
   server_.Handle<session::Describe>([this](Connection& from, auto, Message&) { Describe(from); });
@@ -79,10 +85,10 @@ void Lifetime::HandleRequests() {
   server_.OnClosed([this](ConnectionId id) { runs_.erase(id); });
 }
 
-void Lifetime::OnJoin(Connection& connection, const session::Join& join, const Message& message) {
+void Lifetime::OnJoin(Connection& connection, const session::Join& join, Message& message) {
   const std::optional<Settings> wanted = DeserializeSettings(message.text);
   if (!wanted) return connection.Refuse(EPROTO);
-  if (lingering_ && nic_->Users().empty() && !CanResumeFor(*wanted)) Stop();
+  if (lingering_ && nic_->Users().empty() && !CanResumeFor(*wanted)) stopping_ = true;
   // The command sees the connection close, and starts a successor.
   if (stopping_) return;
   if (std::string differences = ContradictionsOf(*wanted); !differences.empty()) {
@@ -96,14 +102,19 @@ void Lifetime::OnJoin(Connection& connection, const session::Join& join, const M
     held_ = true;
     if (wanted->quiet || wanted->verbose || !wanted->log.empty() || !wanted->log_format.empty()) {
       CopyLogOptions(*wanted, settings_);
+      reserved_log_ =
+          message.descriptors.empty() ? Descriptor() : std::move(message.descriptors[0]);
     }
+    nic_->StartCapture();
+    FlushCapture();
   } else {
     runs_.insert(connection.id());
   }
   Describe(connection);
 }
 
-void Lifetime::OnLeave(Connection& connection) {
+void Lifetime::OnLeave(Connection& connection, const session::Leave& leave) {
+  if (leave.command_ran != 0) nic_->StartCapture();
   runs_.erase(connection.id());
   leavers_.insert(connection.id());
   leavers_timer_.Set(Now() + kExitGrace);
@@ -113,8 +124,9 @@ void Lifetime::OnStop(Connection& connection, const session::Stop& stop) {
   if (stop.only_if_lingering != 0 && !(lingering_ && nic_->Users().empty())) {
     return connection.Reply(session::Farewell{.exits = false});
   }
+  if (!runs_.empty()) nic_->StartCapture();
   leavers_.insert(connection.id());
-  Stop();
+  stopping_ = true;
 }
 
 void Lifetime::Describe(Connection& connection) {

@@ -17,15 +17,15 @@ class Lifetime {
 
   // Runs the NIC until the engine should leave. `root` is the runtime folder.
   void Serve(Nic& nic, const std::string& root);
-  // Leaves whoever is using the engine.
-  void Stop() { stopping_ = true; }
+  // Leaves at once, and with no farewell to the runs, which therefore fail.
+  void Abandon();
   // Call once the port, the files and the name are free.
   void SayFarewell();
 
  private:
   void HandleRequests();
-  void OnJoin(Connection& connection, const session::Join& join, const Message& message);
-  void OnLeave(Connection& connection);
+  void OnJoin(Connection& connection, const session::Join& join, Message& message);
+  void OnLeave(Connection& connection, const session::Leave& leave);
   void OnStop(Connection& connection, const session::Stop& stop);
   void Describe(Connection& connection);
 
@@ -42,6 +42,7 @@ class Lifetime {
   Settings settings_;
   Nic* nic_ = nullptr;
   std::string root_;
+  Descriptor reserved_log_;
 
   Channel launcher_;
   std::optional<EventLoop::Watch> launcher_watch_;

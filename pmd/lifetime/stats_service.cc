@@ -50,7 +50,7 @@ void StatsService::OnGetStats(Connection& connection) const {
 
   const Descriptor file = SharedMemory::CreateFile("uroce-stats", reply.FileBytes());
   const SharedMemory memory(file);
-  if (memory.size() == 0) return connection.Refuse(ENOMEM);
+  if (memory.size() == 0) return connection.Refuse(errno == EMFILE ? ENFILE : errno);
   auto* records = reinterpret_cast<roce::QpRecord*>(memory.data());
   processes.ledger().CopyOpenRecords(records);
   auto* next = reinterpret_cast<ProcessStats*>(records + reply.qps);

@@ -19,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "pmd/ipc/os/shortage.h"
 #include "pmd/net/dpdk.h"
 #include "pmd/net/libc_overrides.h"
 
@@ -64,6 +65,8 @@ class ThreadGuard {
 bool NeedsHardware(const Settings& settings) {
   return !settings.dpdk.empty() && !IsVirtualDevice(settings.dpdk);
 }
+
+size_t HeapMebibytes(const Settings& settings) { return settings.dpdk.empty() ? 64 : 256; }
 
 // The name without a version exists only where DPDK's development package is installed. The
 // folder's name ends in the version, as in pmds-23.0.
@@ -128,7 +131,7 @@ std::vector<std::string> EalArguments(const Settings& settings, bool bundled) {
     add({"--in-memory", "-a", settings.dpdk});
   } else {
     // Only the pages that are used become resident.
-    add({"--no-shconf", "--no-huge", "--no-pci", "-m", settings.dpdk.empty() ? "64" : "256"});
+    add({"--no-shconf", "--no-huge", "--no-pci", "-m", absl::StrCat(HeapMebibytes(settings))});
   }
   if (!bundled && settings.dpdk.empty()) {
     for (const std::string& name : ImpliedDrivers(settings)) add({"-d", DriverPath(name)});
@@ -160,6 +163,11 @@ absl::Status Start(const Settings& settings) {
   unsetenv("RUNTIME_DIRECTORY");
   if (started) return absl::OkStatus();
   const std::string errors = TakeDpdkErrors();
+  // Its threads and tables need room beside its heap.
+  const std::string shortage = FindShortage(2 * HeapMebibytes(settings) << 20);
+  if (!shortage.empty()) {
+    return absl::ResourceExhaustedError(absl::StrCat("DPDK did not start", errors, ": ", shortage));
+  }
   if (bundled) return absl::InternalError(absl::StrCat("DPDK did not start", errors));
   if (!NeedsHardware(settings)) {
     return absl::InternalError(absl::StrCat("DPDK did not start", errors,

@@ -6,10 +6,10 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/descriptor.h"
+#include "pmd/ipc/os/shortage.h"
 
 namespace uroce::pmd {
 namespace {
@@ -73,8 +73,10 @@ void TreeWriter::KeepOnlyFolder(const std::string& folder, const std::string& na
 }
 
 void TreeWriter::Fail(const std::string& path) {
-  const char* reason = std::strerror(errno);
-  status_ = absl::UnavailableError(absl::StrCat("cannot write ", Absolute(path), ": ", reason));
+  const int error = errno;
+  status_ = absl::UnavailableError(
+      absl::StrCat("cannot write ", Absolute(path), ": ", ErrorText(error),
+                   error == ENOSPC || error == EDQUOT ? ": set TMPDIR to a folder with room" : ""));
 }
 
 }  // namespace uroce::pmd

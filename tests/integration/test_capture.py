@@ -1,12 +1,17 @@
 """--pcap, judged by two decoders that are not ours."""
 
 import contextlib
+import re
+import time
+from pathlib import Path
 
 import pytest
 from scapy.contrib.roce import BTH
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader
+
+from harness import wait_until
 
 SEND_ONLY = 4
 FETCH_AND_ADD = 20
@@ -70,6 +75,21 @@ def test_the_file_is_complete_when_a_run_returns(lab, stays_up):
         engine.up()
     engine.pair("ibv_rc_pingpong -g 1 -s 8 -n 50")
     assert messages_in(lab.folder / "t.pcap") == 100
+
+
+def test_the_writer_of_an_idle_engine_sleeps(lab):
+    engine = lab.engine("--pcap", "t.pcap").up()
+    engine.pair("ibv_rc_pingpong -g 1 -s 8 -n 5")
+    [writer] = [task for task in Path(f"/proc/{engine.status()['pid']}/task").iterdir()
+                if (task / "comm").read_text() == "uroce-capture\n"]
+
+    def sleeps_for_a_while():
+        before = re.findall(r"ctxt_switches:\s+(\d+)", (writer / "status").read_text())
+        time.sleep(0.2)
+        status = (writer / "status").read_text()
+        return "sleeping" in status and re.findall(r"ctxt_switches:\s+(\d+)", status) == before
+
+    wait_until(sleeps_for_a_while, "the writer to sleep")
 
 
 def test_a_file_that_cannot_be_written_is_refused_before_the_command_runs(lab):

@@ -11,14 +11,14 @@ from harness import finish_pair, free_port, pair_commands
 ci = pytest.mark.ci
 
 
-def run_tests(lab, engine, selection, env={}):
+def run_tests(lab, engine, selection, env={}, status=0):
     """Each gets a process, since librdmacm keeps its context, which is dead in a forked child."""
     program = lab.built("tests/crashes/crash_tests")
     listing = lab.local.run(program, f"--gtest_filter={selection}", "--gtest_list_tests").stdout
     names = [suite + name for suite, tests in re.findall(r"^(\S+\.)\n((?:  .*\n)+)", listing, re.M)
              for name in re.findall(r"^  (\S+)", tests, re.M)]
     script = 'for name; do "$0" --gtest_filter="$name" --gtest_brief=1 || exit; done'
-    result = engine.run("sh", "-c", script, program, *names, env=env)
+    result = engine.run("sh", "-c", script, program, *names, env=env, status=status)
     assert result.stdout.count("PASSED  ] 1 test") == len(names) > 0, result
     return result
 
@@ -37,7 +37,7 @@ def test_a_program_and_its_peers(lab, selection, options):
 def test_a_killed_engine(lab, case):
     engine = lab.engine().up()
     result = run_tests(lab, engine, f"KilledEngine.{case}",
-                       {"ENGINE_TO_KILL": engine.status()["pid"]})
+                       {"ENGINE_TO_KILL": engine.status()["pid"]}, status=125)
     assert "DEVICE_FATAL: the engine has gone" in result.stderr
     assert list(lab.folder.glob("uroce-runtime.*")) == []
 

@@ -9,7 +9,7 @@ from harness import SOURCE
 MANUAL = (SOURCE / "docs/architecture.md").read_text().partition("\n## Folders\n")[2]
 ROWS = {folder: (job, uses) for folder, job, uses in re.findall(
     r"^\| `([\w/]+/)` \| (.*) \| (.*) \|$", MANUAL.partition("\n## ")[0], re.M)}
-PRODUCT = ("roce/", "sim/", "pmd/", "verbs_provider/", "tools/")
+PRODUCT = ("capture_file/", "roce/", "sim/", "pmd/", "verbs_provider/", "tools/")
 # The headers that each library's name stands for in the table.
 LIBRARIES = {"Abseil's strings": "absl/strings/", "Abseil": "absl/", "DPDK": "rte_",
              "ISA-L": "isa-l", "libpcap": "pcap"}

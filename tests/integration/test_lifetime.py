@@ -145,17 +145,19 @@ def test_a_new_engine_removes_the_folder_of_a_killed_one(lab):
     assert runtime_folders(lab) == [Path(bystander.status()["folder"])]
 
 
-@pytest.mark.parametrize("options, status, message", [
-    ([], 0, "uroce: the engine died"),
-    (["--pcap", "t.pcap"], 125, "t.pcap is incomplete: the engine died"),
+@pytest.mark.parametrize("options, number, message", [
+    ([], signal.SIGKILL, "uroce: the engine died"),
+    ([], signal.SIGTERM, "ended by SIGTERM"),
+    (["--pcap", "t.pcap"], signal.SIGKILL, "t.pcap is incomplete: the engine died"),
 ])
-def test_a_run_reports_the_death_of_its_engine(lab, options, status, message):
+def test_a_run_fails_if_its_engine_dies_unnoticed(lab, options, number, message):
     engine = lab.engine(*options)
     run = start_waiter(engine)
     pid = int(engine.status()["pid"])
-    os.kill(pid, signal.SIGKILL)
+    os.kill(pid, number)
+    wait_until(lambda: not is_alive(pid), "the engine to die")
     release_waiters(lab)
-    assert message in run.wait(status).stderr
+    assert message in run.wait(125).stderr
     assert_gone(lab, engine, pid)
 
 

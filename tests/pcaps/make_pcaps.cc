@@ -4,9 +4,9 @@
 #include <memory>
 #include <numeric>
 
+#include "capture_file/writer.h"
 #include "sim/endpoint.h"
 #include "sim/world.h"
-#include "tools/report/pcap_file.h"
 
 namespace uroce::sim {
 namespace {
@@ -98,7 +98,7 @@ bool Play(const Scenario& scenario, const World::Tap& tap) {
 
 // Returns what went wrong, or nothing.
 std::string Record(const Scenario& scenario, const std::string& file) {
-  report::PcapFile capture(file);
+  capture_file::Writer capture(file, capture_file::Format::kPcap);
   const bool succeeded = Play(scenario, [&capture](roce::Time time, roce::Bytes frame) {
     capture.Add(time.time_since_epoch(), frame);
   });

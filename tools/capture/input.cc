@@ -5,6 +5,8 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "pmd/ipc/os/shortage.h"
+
 namespace uroce::capture {
 namespace {
 
@@ -16,7 +18,7 @@ constexpr unsigned kZlibBufferBytes = 32 * 1024;
 
 absl::StatusOr<std::unique_ptr<Input>> Input::Open(const std::string& path) {
   const int fd = path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return absl::NotFoundError(std::string("cannot be read: ") + std::strerror(errno));
+  if (fd < 0) return absl::NotFoundError(std::string("cannot be read: ") + pmd::ErrorText(errno));
   struct stat status {};
   fstat(fd, &status);
   const char* refusal = nullptr;
@@ -40,7 +42,7 @@ size_t Input::ReadFile(roce::MutableBytes into) {
   int error = Z_OK;
   gzerror(file_, &error);
   if (error == Z_ERRNO) {
-    problem_ = std::string("reading failed: ") + std::strerror(errno);
+    problem_ = std::string("reading failed: ") + pmd::ErrorText(errno);
   } else if (error != Z_OK) {
     problem_ = error == Z_BUF_ERROR ? "the gzip stream is cut off" : "the gzip stream is damaged";
   }

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "pmd/ipc/settings/capture_marks.h"
+#include "capture_file/marks.h"
 
 namespace uroce::capture {
 namespace {
@@ -145,9 +145,10 @@ class PcapngRecords final : public Records {
     ReadOptions(body, options_at, [&mark](uint16_t code, Bytes value) {
       if (code != kCommentOption) return;
       const std::string_view text(reinterpret_cast<const char*>(value.data()), value.size());
-      if (text.starts_with(pmd::kDuplicatedMark)) mark = Mark::kCopied;
-      if (text.starts_with(pmd::kReorderedMark)) mark = Mark::kHeldBack;
-      if (text.starts_with(pmd::kDroppedMark) || text.starts_with(pmd::kCorruptedMark)) {
+      if (text.starts_with(capture_file::kDuplicatedMark)) mark = Mark::kCopied;
+      if (text.starts_with(capture_file::kReorderedMark)) mark = Mark::kHeldBack;
+      if (text.starts_with(capture_file::kDroppedMark) ||
+          text.starts_with(capture_file::kCorruptedMark)) {
         mark = Mark::kDropped;
       }
     });

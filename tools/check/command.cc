@@ -28,8 +28,8 @@ absl::StatusOr<Options> OptionsOf(const Arguments& arguments) {
     options.allowed.set(IndexOf(*rule));
   }
   options.illustrate = !arguments.html.empty();
-  absl::Status status = report::RefuseOverwriting(arguments.file, "--junit", arguments.junit);
-  status.Update(report::RefuseOverwriting(arguments.file, "--html", arguments.html));
+  const absl::Status status = report::CheckDistinct(
+      {arguments.file}, {{"--junit", arguments.junit}, {"--html", arguments.html}});
   if (!status.ok()) return status;
   return options;
 }

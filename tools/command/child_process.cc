@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "pmd/ipc/os/shortage.h"
 #include "tools/command/report.h"
 
 namespace uroce::tools {
@@ -23,7 +23,7 @@ constexpr int kExitBySignal = 128;
   arguments.push_back(nullptr);
   execvp(arguments[0], arguments.data());
   const int error = errno;
-  Note(absl::StrCat("cannot run '", command[0], "': ", std::strerror(error)));
+  Note(absl::StrCat("cannot run '", command[0], "': ", pmd::ErrorText(error)));
   _exit(error == ENOENT ? kExitNotFound : kExitCannotExecute);
 }
 
@@ -70,7 +70,7 @@ absl::StatusOr<int> RunChild(const std::vector<std::string>& command, const Vari
   const pid_t parent = getpid();
   const pid_t child = fork();
   if (child < 0) {
-    return absl::UnavailableError(absl::StrCat("cannot start a process: ", std::strerror(errno)));
+    return absl::UnavailableError(absl::StrCat("cannot start a process: ", pmd::ErrorText(errno)));
   }
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -80,6 +80,11 @@ absl::StatusOr<int> RunChild(const std::vector<std::string>& command, const Vari
     Execute(command, variables);
   }
   return RelaySignalsUntilExit(child, all);
+}
+
+bool HasStarted(int wait_status) {
+  const int status = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0;
+  return status != kExitCannotExecute && status != kExitNotFound;
 }
 
 int EndLikeChild(int wait_status) {

@@ -13,6 +13,10 @@ namespace uroce::tools {
 // cleaning up is not cut short.
 absl::StatusOr<int> RunChild(const std::vector<std::string>& command, const Variables& variables);
 
+// False for the statuses with which we, env(1), shells and the dynamic loader say that a program
+// could not start.
+bool HasStarted(int wait_status);
+
 // Returns the child's exit status or, if a signal ended the child, ends this process by the same.
 int EndLikeChild(int wait_status);
 

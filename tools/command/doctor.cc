@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "pmd/ipc/os/shortage.h"
 #include "tools/command/commands.h"
 #include "tools/command/engine.h"
 #include "tools/command/installation.h"
@@ -47,7 +48,7 @@ Problem TryDevice() {
                         Export(*variables);
                         return execl("/proc/self/exe", "uroce", kProbeCommand, nullptr) == 0;
                       });
-  engine->Leave().IgnoreError();
+  engine->Leave(true).IgnoreError();
   return Unless(opened, "the engine starts, but libibverbs cannot open uroce0");
 }
 
@@ -124,7 +125,11 @@ int Doctor() {
   std::string report;
   bool usable = true;
   for (const Check& check : kChecks) {
-    const Problem problem = check.attempt();
+    Problem problem = check.attempt();
+    // A lack of descriptors, memory or processes fails any attempt, whose cure would then mislead.
+    if (const Problem shortage = pmd::FindShortage(); !problem.empty() && !shortage.empty()) {
+      problem = shortage;
+    }
     absl::StrAppendFormat(&report, "%-4s %s%s%s\n", problem.empty() ? "yes" : "no", check.subject,
                           problem.empty() ? "" : ": ", problem);
     usable = usable && (problem.empty() || !check.required);

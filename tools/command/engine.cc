@@ -1,26 +1,26 @@
 #include "tools/command/engine.h"
 
-#include <fcntl.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 
 #include <csignal>
-#include <cstring>
 #include <fstream>
 #include <set>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "capture_file/writer.h"
 #include "pmd/ipc/control/cm_messages.h"
 #include "pmd/ipc/control/rendezvous.h"
 #include "pmd/ipc/control/source_digest.h"
 #include "pmd/ipc/os/clock.h"
+#include "pmd/ipc/os/output_file.h"
 #include "pmd/ipc/os/runtime_folder.h"
+#include "pmd/ipc/os/shortage.h"
 #include "pmd/ipc/settings/variables.h"
 #include "tools/command/engine_launcher.h"
 #include "tools/command/report.h"
-#include "tools/command/torn_capture.h"
 
 namespace uroce::tools {
 namespace {
@@ -60,7 +60,7 @@ absl::Status ExplainError(int error, const std::string& name, const std::string&
                        " s: continue or kill its uroce-engine process"));
     default:
       return absl::UnavailableError(
-          absl::StrCat(engine, "is out of reach: ", std::strerror(error)));
+          absl::StrCat(engine, "is out of reach: ", pmd::ErrorText(error)));
   }
 }
 
@@ -71,16 +71,6 @@ pmd::Settings WithSeed(pmd::Settings settings) {
     settings.seed = seed;
   }
   return settings;
-}
-
-// Makes the file, so that a wrong path is refused before a program has something to say.
-absl::Status CheckLogFile(const std::string& path) {
-  if (path.empty()) return absl::OkStatus();
-  const pmd::Descriptor file(
-      open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666));
-  if (file.valid()) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("--log: cannot write ", path, ": ", std::strerror(errno)));
 }
 
 void OverrideLogOptions(const pmd::Settings& wanted, pmd::Settings& settings) {
@@ -101,7 +91,7 @@ std::string CommandFor(const std::string& subcommand, const std::string& name) {
 
 template <typename Request>
 absl::StatusOr<Engine> Engine::Greet(const std::string& name, const Request& request,
-                                     const std::string& text) {
+                                     const std::string& text, std::span<const int> fds) {
   Engine engine;
   if (const int error = pmd::ConnectToEngine(name, engine.channel_); error != 0) {
     return ExplainError(error, name, "");
@@ -113,7 +103,7 @@ absl::StatusOr<Engine> Engine::Greet(const std::string& name, const Request& req
     const int error = engine.channel_.Call(pmd::CheckDigest{}, pmd::kSourceDigest).error;
     if (error != 0) return ExplainError(error, name, "");
   }
-  auto answer = engine.channel_.Call(request, text);
+  auto answer = engine.channel_.Call(request, text, fds);
   if (answer.error != 0) return ExplainError(answer.error, name, answer.text);
   const std::optional<pmd::Settings> settings = pmd::DeserializeSettings(answer.text);
   if (!settings || answer.descriptors.empty()) return ExplainError(EPROTO, name, "");
@@ -128,7 +118,8 @@ absl::StatusOr<Engine> Engine::Find(const std::string& name) {
   return Greet(name, session::Describe{});
 }
 
-absl::StatusOr<Engine> Engine::TryToJoin(const pmd::Settings& wanted, Stay stay) {
+absl::StatusOr<Engine> Engine::TryToJoin(const pmd::Settings& wanted, Stay stay,
+                                         const pmd::Descriptor& log_file) {
   // Binding the name is the lock: of several runs that start together, one launches the engine.
   pmd::Descriptor listener;
   const int error = pmd::ListenAsEngine(wanted.name, listener);
@@ -137,8 +128,11 @@ absl::StatusOr<Engine> Engine::TryToJoin(const pmd::Settings& wanted, Stay stay)
   if (error == 0) launcher = LaunchEngine(WithSeed(wanted), std::move(listener));
   if (!launcher.ok()) return launcher.status();
 
+  const bool hold = stay == Stay::kUntilStop;
+  std::vector<int> for_engine;
+  if (hold && log_file.valid()) for_engine.push_back(log_file.get());
   absl::StatusOr<Engine> engine =
-      Greet(wanted.name, session::Join{.hold = stay == Stay::kUntilStop}, pmd::Serialize(wanted));
+      Greet(wanted.name, session::Join{.hold = hold}, pmd::Serialize(wanted), for_engine);
   if (!engine.ok()) return engine;
   engine->started_here_ = launcher->valid();
   OverrideLogOptions(wanted, engine->settings_);
@@ -146,10 +140,15 @@ absl::StatusOr<Engine> Engine::TryToJoin(const pmd::Settings& wanted, Stay stay)
 }
 
 absl::StatusOr<Engine> Engine::Join(const pmd::Settings& wanted, Stay stay) {
-  if (absl::Status status = CheckLogFile(wanted.log); !status.ok()) return status;
+  pmd::Descriptor log_file;
+  if (!wanted.log.empty() && !(log_file = pmd::ReserveLog(wanted.log)).valid()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--log: cannot write ", wanted.log, ": ", pmd::OutputErrorText(errno)));
+  }
   const roce::Time deadline = pmd::Now() + kPatience;
   while (pmd::Now() < deadline) {
-    absl::StatusOr<Engine> engine = TryToJoin(wanted, stay);
+    absl::StatusOr<Engine> engine = TryToJoin(wanted, stay, log_file);
+    if (engine.ok()) engine->reserved_log_ = std::exchange(log_file, {});
     const bool may_work_now = absl::IsNotFound(engine.status()) ||
                               (absl::IsAlreadyExists(engine.status()) && DismissLingerers());
     if (!may_work_now) return engine;
@@ -236,7 +235,7 @@ absl::Status Engine::Part(const Request& request) {
   if (error == ECONNRESET) {
     AwaitExit();
     pmd::RuntimeFolder::RemoveAbandoned();
-    CutTornFrame(settings_.pcap);
+    capture_file::CutTornFrame(settings_.pcap);
     status = absl::AbortedError(absl::StrCat("the engine died while in use", LastWords(log_)));
   } else if (!farewell) {
     status = ExplainError(error != 0 ? error : EPROTO, settings_.name, "");
@@ -258,7 +257,9 @@ void Engine::AwaitExit() const {
     std::this_thread::sleep_for(kRetryPause);
 }
 
-absl::Status Engine::Leave() { return Part(session::Leave{}); }
+absl::Status Engine::Leave(bool command_ran) {
+  return Part(session::Leave{.command_ran = command_ran});
+}
 absl::Status Engine::Stop() { return Part(session::Stop{}); }
 
 }  // namespace uroce::tools

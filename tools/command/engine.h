@@ -39,14 +39,16 @@ class Engine {
   absl::StatusOr<pmd::Answer<pmd::GetStats::Reply>> Stats() const;
 
   // If the engine exits, these return once it has gone. DataLoss: the capture is incomplete.
-  absl::Status Leave();
+  // Aborted: the engine has died.
+  absl::Status Leave(bool command_ran);
   absl::Status Stop();
 
  private:
   template <typename Request>
   static absl::StatusOr<Engine> Greet(const std::string& name, const Request& request,
-                                      const std::string& text = "");
-  static absl::StatusOr<Engine> TryToJoin(const pmd::Settings& wanted, Stay stay);
+                                      const std::string& text = "", std::span<const int> fds = {});
+  static absl::StatusOr<Engine> TryToJoin(const pmd::Settings& wanted, Stay stay,
+                                          const pmd::Descriptor& log_file);
   static bool DismissLingerers();
 
   template <typename Request>
@@ -54,7 +56,8 @@ class Engine {
   void AwaitExit() const;
 
   pmd::Channel channel_;
-  pmd::Descriptor log_;
+  pmd::Descriptor log_;           // The engine's standard error.
+  pmd::Descriptor reserved_log_;  // The file of --log, so that no capture takes it.
   pmd::session::EngineState state_;
   pmd::Settings settings_;
   bool started_here_ = false;

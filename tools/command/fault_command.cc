@@ -20,8 +20,7 @@ using absl::StrCat;
 using Action = pmd::ChangeFaults::Action;
 using Words = std::vector<std::string>;
 
-// Enough for the engine to rewrite a long capture.
-constexpr timeval kChangePatience{.tv_sec = 300};
+constexpr timeval kChangePatience{.tv_sec = 30};
 constexpr timeval kListPatience{.tv_sec = 1};
 
 pmd::Answer<pmd::ChangeFaults::Reply> AskEngine(const std::string& name,

@@ -6,7 +6,6 @@
 #include <array>
 #include <climits>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
 
 #include "absl/strings/match.h"
@@ -15,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "pmd/ipc/control/rendezvous.h"
 #include "pmd/ipc/os/runtime_folder.h"
+#include "pmd/ipc/os/shortage.h"
 #include "pmd/ipc/settings/variables.h"
 
 namespace uroce::tools {
@@ -41,7 +41,7 @@ absl::StatusOr<std::string> ListableLibraryFolder(const std::string& root) {
   const bool drawn = getrandom(secret.data(), sizeof secret, 0) == sizeof secret;
   std::string link = absl::StrCat(root, "/lib-", absl::Hex(secret[0]), absl::Hex(secret[1]));
   if (drawn && symlink(folder->c_str(), link.c_str()) == 0) return link;
-  return absl::UnavailableError(absl::StrCat("cannot make ", link, ": ", std::strerror(errno)));
+  return absl::UnavailableError(absl::StrCat("cannot make ", link, ": ", pmd::ErrorText(errno)));
 }
 
 // The user's libraries keep their place in front. An enclosing run's shim gives way to this one.
@@ -79,7 +79,7 @@ absl::StatusOr<std::string> LibraryFolder() {
     const std::string path = absl::StrCat(folder, "/", file);
     if (access(path.c_str(), R_OK) != 0) {
       return absl::FailedPreconditionError(
-          absl::StrCat("cannot read ", path, " (", std::strerror(errno),
+          absl::StrCat("cannot read ", path, " (", pmd::ErrorText(errno),
                        "): keep bin/ and lib/ together, or link to the binary where it is"));
     }
   }

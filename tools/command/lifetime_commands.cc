@@ -50,14 +50,14 @@ int Run(const pmd::Settings& wanted, const std::vector<std::string>& command) {
   StrictTally tally;
   const absl::StatusOr<int> wait_status = RunWith(*engine, command, tally);
   if (!wanted.faults.empty()) NoteFaultsThatMissed(wanted.name);
-  const absl::Status parting = engine->Leave();
+  const absl::Status parting = engine->Leave(wait_status.ok() && HasStarted(*wait_status));
   if (!wait_status.ok()) return Fail(wait_status.status());
   if (!parting.ok()) Note(parting.message());
   const bool erred = tally.Conclude();
   // The command's own failure says more than ours.
   if (*wait_status != 0) return EndLikeChild(*wait_status);
   if (erred) return kExitStrictErrors;
-  return absl::IsDataLoss(parting) ? kExitFailure : 0;
+  return parting.ok() ? 0 : kExitFailure;
 }
 
 int Up(const pmd::Settings& wanted) {

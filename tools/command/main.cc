@@ -8,6 +8,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "absl/strings/str_cat.h"
+#include "pmd/ipc/os/shortage.h"
 #include "tools/command/report.h"
 #include "tools/command/subcommands.h"
 
@@ -75,6 +76,8 @@ void ReserveStandardDescriptors() {
 int main(int argc, char** argv) try {
   uroce::tools::ReserveStandardDescriptors();
   return uroce::tools::Main({argv + std::min(argc, 1), argv + argc});
+} catch (const std::bad_alloc&) {
+  return uroce::tools::Fail(absl::ResourceExhaustedError(uroce::pmd::ErrorText(ENOMEM)));
 } catch (const std::exception& error) {
   return uroce::tools::Fail(absl::InternalError(error.what()));
 }

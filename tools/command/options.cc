@@ -11,6 +11,7 @@
 #include "tools/command/config_file.h"
 #include "tools/command/installation.h"
 #include "tools/command/profiles.h"
+#include "tools/report/output.h"
 #include "verbs_provider/strict/rules.h"
 
 namespace uroce::tools {
@@ -61,7 +62,8 @@ std::string ApplyOption(const pmd::Option& option, const std::string& value,
   return key == "pcap" ? ResolveOutputPath(folder, settings.pcap) : "";
 }
 
-absl::StatusOr<pmd::Settings> ResolveSettings(const GivenOptions& given) {
+absl::StatusOr<pmd::Settings> ResolveSettings(const GivenOptions& given,
+                                              const std::string& program) {
   absl::StatusOr<pmd::Settings> settings =
       given.config ? ReadConfigFile(*given.config) : pmd::Settings{};
   if (!settings.ok()) return settings;
@@ -78,6 +80,12 @@ absl::StatusOr<pmd::Settings> ResolveSettings(const GivenOptions& given) {
         pmd::FindOption("name")->Apply(pmd::EngineNameFromEnvironment(), *settings);
     if (!problem.empty()) return Refusal(pmd::kEngineNameVariable, problem);
   }
+  // A built-in profile's name is no path.
+  const absl::Status files =
+      report::CheckDistinct({given.config.value_or(""),
+                             settings->profile.starts_with('/') ? settings->profile : "", program},
+                            {{"--pcap", settings->pcap}, {"--log", settings->log, true}});
+  if (!files.ok()) return files;
   const std::string problem = pmd::CheckCombination(*settings);
   if (problem.empty()) return settings;
   return given.config ? Refusal(*given.config, problem) : absl::InvalidArgumentError(problem);

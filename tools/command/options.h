@@ -17,7 +17,9 @@ struct GivenOptions {
 };
 
 // Checks the options, and fills in the rest from the configuration file and the environment.
-absl::StatusOr<pmd::Settings> ResolveSettings(const GivenOptions& given);
+// No output may overwrite `program`, the file to run, if there is one.
+absl::StatusOr<pmd::Settings> ResolveSettings(const GivenOptions& given,
+                                              const std::string& program);
 
 // Option::Apply(), with the checks that only the command can make. A relative path starts in
 // `folder`. Returns what is wrong with the value, or nothing.

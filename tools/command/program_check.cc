@@ -24,17 +24,6 @@ bool IsExecutableFile(const std::string& path) {
          access(path.c_str(), X_OK) == 0;
 }
 
-// The file that execvp() would run, or nothing.
-std::string Locate(const std::string& command) {
-  if (command.find('/') != std::string::npos) return IsExecutableFile(command) ? command : "";
-  const char* folders = std::getenv("PATH");
-  for (const absl::string_view folder : absl::StrSplit(folders ? folders : "/bin:/usr/bin", ':')) {
-    std::string path = absl::StrCat(folder.empty() ? "." : folder, "/", command);
-    if (IsExecutableFile(path)) return path;
-  }
-  return "";
-}
-
 // What makes the loader ignore LD_PRELOAD for this file, or null.
 const char* PrivilegeOf(const std::string& path) {
   struct stat file {};
@@ -72,8 +61,18 @@ const char* LinkingProblemOf(const std::string& path) {
 
 }  // namespace
 
+std::string FindProgram(const std::string& command) {
+  if (command.find('/') != std::string::npos) return IsExecutableFile(command) ? command : "";
+  const char* folders = std::getenv("PATH");
+  for (const absl::string_view folder : absl::StrSplit(folders ? folders : "/bin:/usr/bin", ':')) {
+    std::string path = absl::StrCat(folder.empty() ? "." : folder, "/", command);
+    if (IsExecutableFile(path)) return path;
+  }
+  return "";
+}
+
 absl::Status CheckCanLoadProvider(const std::string& command) {
-  const std::string path = Locate(command);
+  const std::string path = FindProgram(command);
   if (path.empty()) return absl::OkStatus();
   if (const char* privilege = PrivilegeOf(path)) {
     return absl::FailedPreconditionError(absl::StrCat(

@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <cstring>
 #include <map>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "pmd/ipc/os/shortage.h"
 #include "tools/command/report.h"
 #include "verbs_provider/free_watch/free_watch.h"
 #include "verbs_provider/strict/rules.h"
@@ -32,7 +32,7 @@ void TellEnclosingRun(const std::string& lines) {
   if (path == nullptr) return;
   const pmd::Descriptor file(open(path, O_WRONLY | O_APPEND | O_CLOEXEC));
   if (file.valid() && write(file.get(), lines.data(), lines.size()) < 0) {
-    Note(absl::StrCat("cannot write ", path, ": ", std::strerror(errno)));
+    Note(absl::StrCat("cannot write ", path, ": ", pmd::ErrorText(errno)));
   }
 }
 
@@ -58,7 +58,7 @@ absl::StatusOr<StrictTally> StrictTally::OfRun(const std::string& root, Variable
   tally.file_ = pmd::Descriptor(mkostemp(tally.path_.data(), O_CLOEXEC));
   if (!tally.file_.valid()) {
     return absl::UnavailableError(
-        absl::StrCat("cannot make a file in ", root, ": ", std::strerror(errno)));
+        absl::StrCat("cannot make a file in ", root, ": ", pmd::ErrorText(errno)));
   }
   variables.emplace_back(strict::kTallyVariable, tally.path_);
   return tally;

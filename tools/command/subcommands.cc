@@ -4,6 +4,7 @@
 #include "tools/command/commands.h"
 #include "tools/command/installation.h"
 #include "tools/command/profiles.h"
+#include "tools/command/program_check.h"
 #include "tools/command/report.h"
 #include "tools/report/output.h"
 
@@ -237,7 +238,8 @@ void AddSubcommands(CLI::App& app, Arguments& arguments) {
 }
 
 int RunSubcommand(const std::string& name, const Arguments& arguments) {
-  const absl::StatusOr<pmd::Settings> settings = ResolveSettings(arguments.options);
+  const absl::StatusOr<pmd::Settings> settings = ResolveSettings(
+      arguments.options, arguments.command.empty() ? "" : FindProgram(arguments.command[0]));
   if (!settings.ok()) return Fail(settings.status());
   return std::ranges::find(kSubcommands, name, &Subcommand::name)->act(*settings, arguments);
 }

@@ -160,11 +160,11 @@ std::vector<Finished> RunAll(const std::vector<Case>& cases, Target& target, con
 // Writes an error for now, so that a bad path shows at once and a lost run never looks green.
 absl::Status PrepareJunit(const std::vector<Case>& cases, const std::string& path) {
   if (path.empty()) return absl::OkStatus();
-  for (const Case& entry : cases) {
-    if (absl::Status status = report::RefuseOverwriting(entry.file, "--junit", path);
-        !status.ok()) {
-      return status;
-    }
+  std::vector<std::string> scripts;
+  scripts.reserve(cases.size());
+  for (const Case& entry : cases) scripts.push_back(entry.file);
+  if (absl::Status status = report::CheckDistinct(scripts, {{"--junit", path}}); !status.ok()) {
+    return status;
   }
   const report::TestCase unfinished{"run", report::TestCase::Result::kError, "it did not finish"};
   return report::WriteFile(path, report::JunitXml(kSuite, {unfinished}));

@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "pmd/ipc/os/shortage.h"
 #include "roce/transport/qp_attributes.h"
 #include "tools/conform/packets.h"
 
@@ -258,7 +259,7 @@ absl::StatusOr<std::vector<Case>> LoadScript(const std::string& path) {
   std::string text(kMaxScriptBytes + 1, '\0');
   if (file != nullptr) text.resize(std::fread(text.data(), 1, text.size(), file.get()));
   if (file == nullptr || std::ferror(file.get()) != 0) {
-    return InvalidArgumentError(StrCat("cannot read ", path, ": ", std::strerror(errno)));
+    return InvalidArgumentError(StrCat("cannot read ", path, ": ", pmd::ErrorText(errno)));
   }
   if (text.size() > kMaxScriptBytes) {
     return InvalidArgumentError(StrCat(path, ": a script holds at most 1 MiB: split it"));

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "capture_file/writer.h"
 #include "tools/replay/print.h"
 #include "tools/replay/roles.h"
 #include "tools/report/junit.h"
 #include "tools/report/output.h"
-#include "tools/report/pcap_file.h"
 
 namespace uroce::replay {
 namespace {
@@ -15,19 +15,13 @@ namespace {
 using absl::StrCat;
 
 absl::Status CheckOutputs(const Options& options) {
-  absl::Status status;
-  for (const std::string* input : {&options.file, &options.setup}) {
-    status.Update(report::RefuseOverwriting(*input, "--junit", options.junit));
-    status.Update(report::RefuseOverwriting(*input, "--pcap", options.pcap));
-  }
-  if (options.pcap == "-" || (!options.pcap.empty() && options.pcap == options.junit)) {
-    return absl::InvalidArgumentError("--pcap needs a file of its own");
-  }
-  return status;
+  if (options.pcap == "-") return absl::InvalidArgumentError("--pcap needs a file of its own");
+  return report::CheckDistinct({options.file, options.setup},
+                               {{"--junit", options.junit}, {"--pcap", options.pcap}});
 }
 
 absl::Status WritePcap(const std::string& path, std::vector<SentFrame>& frames) {
-  report::PcapFile file(path);
+  capture_file::Writer file(path, capture_file::FormatNamedBy(path));
   std::ranges::stable_sort(frames, {}, &SentFrame::number);
   int64_t time_ns = 0;
   for (const SentFrame& frame : frames) {

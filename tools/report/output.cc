@@ -5,22 +5,41 @@
 #include <unistd.h>
 
 #include <cstdio>
-#include <cstring>
+#include <filesystem>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "pmd/ipc/os/output_file.h"
 #include "tools/report/text.h"
 
 namespace uroce::report {
 namespace {
 
-bool WriteAll(FILE* file, std::string_view content) {
-  return std::fwrite(content.data(), 1, content.size(), file) == content.size() &&
-         std::fflush(file) == 0;
-}
+namespace fs = std::filesystem;
 
 absl::Status CannotWrite(const std::string& what) {
-  return absl::UnavailableError(absl::StrCat("cannot write ", what, ": ", std::strerror(errno)));
+  return absl::UnavailableError(
+      absl::StrCat("cannot write ", what, ": ", pmd::OutputErrorText(errno)));
+}
+
+// Where writing to `path` would make a file. Linux too gives up after 40 links.
+fs::path PlaceOfNewFile(fs::path path) {
+  std::error_code error;
+  for (int links = 0; links < 40 && fs::is_symlink(path, error); ++links) {
+    path = path.parent_path() / fs::read_symlink(path, error);
+  }
+  return fs::weakly_canonical(fs::absolute(path, error), error);
+}
+
+// Devices and pipes can be shared.
+bool AreOneFile(const std::string& one, const std::string& other) {
+  if (one.empty() || other.empty()) return false;
+  std::error_code error;
+  if (fs::exists(one, error)) {
+    return fs::is_regular_file(one, error) && fs::equivalent(one, other, error);
+  }
+  const fs::path place = PlaceOfNewFile(one);
+  return !place.empty() && place == PlaceOfNewFile(other);
 }
 
 }  // namespace
@@ -37,15 +56,16 @@ int CannotJudge(const absl::Status& error, bool json) {
 }
 
 absl::Status WriteFile(const std::string& path, std::string_view content) {
-  FILE* file = std::fopen(path.c_str(), "we");
-  if (file == nullptr) return CannotWrite(path);
-  absl::Status status = WriteAll(file, content) ? absl::OkStatus() : CannotWrite(path);
-  if (std::fclose(file) != 0) status.Update(CannotWrite(path));
-  return status;
+  pmd::Descriptor file = pmd::ReserveOutput(path, pmd::Readers::kAsUmask);
+  const bool written = file.valid() && pmd::EmptyOutput(file, pmd::Readers::kAsUmask) &&
+                       pmd::WriteAll(file, content) && close(file.Release()) == 0;
+  return written ? absl::OkStatus() : CannotWrite(path);
 }
 
 absl::Status WriteStandardOutput(std::string_view content) {
-  return WriteAll(stdout, content) ? absl::OkStatus() : CannotWrite("output");
+  const bool written = std::fwrite(content.data(), 1, content.size(), stdout) == content.size() &&
+                       std::fflush(stdout) == 0;
+  return written ? absl::OkStatus() : CannotWrite("output");
 }
 
 absl::Status CheckWritable(const std::string& path) {
@@ -65,17 +85,25 @@ absl::Status CheckWritable(const std::string& path) {
   return access(path.c_str(), W_OK) == 0 ? absl::OkStatus() : CannotWrite(path);
 }
 
-absl::Status RefuseOverwriting(const std::string& input, std::string_view option,
-                               const std::string& output) {
-  struct stat in {};
-  struct stat out {};
-  const int found = input == "-" ? fstat(STDIN_FILENO, &in) : stat(input.c_str(), &in);
-  if (found != 0 || stat(output.c_str(), &out) != 0 || !S_ISREG(in.st_mode) ||
-      in.st_dev != out.st_dev || in.st_ino != out.st_ino) {
-    return absl::OkStatus();
+absl::Status CheckDistinct(const std::vector<std::string>& inputs, std::vector<Output> outputs) {
+  for (const std::string& input : inputs) {
+    for (const Output& output : outputs) {
+      if (!AreOneFile(output.path, input == "-" ? "/dev/stdin" : input)) continue;
+      return absl::InvalidArgumentError(absl::StrCat(output.option, " would overwrite the input ",
+                                                     output.path, ": name another file"));
+    }
   }
-  return absl::InvalidArgumentError(absl::StrCat(std::string(option), " would overwrite the input ",
-                                                 output, ": name another file"));
+  outputs.push_back({"standard output", "/dev/stdout", true});
+  outputs.push_back({"standard error", "/dev/stderr", true});
+  for (auto one = outputs.begin(); one != outputs.end(); ++one) {
+    for (auto other = one + 1; other != outputs.end(); ++other) {
+      if ((one->appends && other->appends) || !AreOneFile(one->path, other->path)) continue;
+      return absl::InvalidArgumentError(absl::StrCat(one->option, " and ", other->option,
+                                                     " would both write to ", one->path,
+                                                     ": give each a file of its own"));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace uroce::report

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 
@@ -22,8 +23,14 @@ absl::Status WriteStandardOutput(std::string_view content);
 // Whether WriteFile() could open `path`. It changes no file, and leaves none behind.
 absl::Status CheckWritable(const std::string& path);
 
-// An error if `output`, the value of `option`, is the file `input`, which writing would destroy.
-absl::Status RefuseOverwriting(const std::string& input, std::string_view option,
-                               const std::string& output);
+struct Output {
+  const char* option;
+  std::string path;  // Empty if the option was not given.
+  bool appends = false;
+};
+
+// An error if an output is the same file as an input, another output, or a standard stream, by
+// whatever path or link. Those that append may share a file. The input "-" is standard input.
+absl::Status CheckDistinct(const std::vector<std::string>& inputs, std::vector<Output> outputs);
 
 }  // namespace uroce::report

@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "pmd/ipc/os/shortage.h"
 
 // Header only: each file that includes toml++ is slow to compile, and its callers already do.
 namespace uroce::report {
@@ -64,7 +65,7 @@ inline absl::StatusOr<toml::table> ReadTomlFile(const std::string& path, size_t 
   }
   if (!file.is_open() || file.bad()) {
     return absl::InvalidArgumentError(
-        absl::StrCat("cannot read '", path, "': ", std::strerror(errno)));
+        absl::StrCat("cannot read '", path, "': ", pmd::ErrorText(errno)));
   }
   if (text.size() > max_bytes) {
     return absl::InvalidArgumentError(

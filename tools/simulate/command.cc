@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "capture_file/writer.h"
 #include "roce/nearest_word.h"
 #include "tools/report/output.h"
-#include "tools/report/pcap_file.h"
 #include "tools/report/text.h"
 #include "tools/simulate/document.h"
 #include "tools/simulate/export.h"
@@ -83,28 +83,21 @@ StatusOr<std::string> FindScenario(const Options& options) {
 }
 
 Status CheckOutputs(const Options& options, const std::string& scenario) {
-  std::vector<std::pair<fs::path, const char*>> taken;
-  if (options.json) taken.emplace_back(kStandardOutput, "--json");
+  const char* printer = options.json ? "--json" : nullptr;
+  std::vector<report::Output> files;
   for (const Output& output : kOutputs) {
     const std::string& path = options.*output.path;
-    if (path.empty()) continue;
-    fs::path real = path;
-    if (path != kStandardOutput) {
-      Status status = report::RefuseOverwriting(scenario, output.option, path);
-      status.Update(report::CheckWritable(path));
-      if (!status.ok()) return status;
-      std::error_code ignored;
-      if (fs::is_character_file(path, ignored)) continue;
-      real = fs::weakly_canonical(fs::absolute(path), ignored);
+    if (path == kStandardOutput) {
+      if (const char* other = std::exchange(printer, output.option)) {
+        return InvalidArgumentError(
+            StrCat(other, " and ", output.option, " would both write to standard output"));
+      }
+    } else if (!path.empty()) {
+      if (Status status = report::CheckWritable(path); !status.ok()) return status;
+      files.push_back({output.option, path});
     }
-    for (const auto& [other, option] : taken) {
-      if (other != real) continue;
-      return InvalidArgumentError(StrCat(option, " and ", output.option, " would both write to ",
-                                         path == kStandardOutput ? "standard output" : path));
-    }
-    taken.emplace_back(real, output.option);
   }
-  return absl::OkStatus();
+  return report::CheckDistinct({scenario}, files);
 }
 
 // The cable that --link names: "A:B", or a node that has only one. By default, the last host's.
@@ -139,7 +132,7 @@ StatusOr<std::vector<Outcome>> RunWithCapture(const Study& study, const Options&
   }
   StatusOr<fabric::Tap> tap = FindCable(fabric::Outline(study.variants[0].scenario), options.link);
   if (!tap.ok()) return tap.status();
-  report::PcapFile file(options.pcap);
+  capture_file::Writer file(options.pcap, capture_file::FormatNamedBy(options.pcap));
   if (Status status = file.Flush(); !status.ok()) return status;
   tap->record = [&file](fabric::Picos time, roce::Bytes frame) {
     file.Add(std::chrono::duration_cast<std::chrono::nanoseconds>(time), frame);

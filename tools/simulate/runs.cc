@@ -34,8 +34,12 @@ class Runner {
   absl::StatusOr<std::vector<Outcome>> Run(size_t jobs) {
     {
       std::vector<std::jthread> helpers;
-      while (helpers.size() + 1 < std::min(jobs, outcomes_.size())) {
-        helpers.emplace_back([this] { Work(); });
+      try {
+        while (helpers.size() + 1 < std::min(jobs, outcomes_.size())) {
+          helpers.emplace_back([this] { Work(); });
+        }
+      } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+        // Fewer threads give the same results.
       }
       Work();
     }

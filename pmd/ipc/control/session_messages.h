@@ -39,6 +39,7 @@ struct Describe {
 
 // Keeps the engine for as long as this connection is open or, with `hold`, until Stop.
 // Text: the settings that were given. EEXIST: they contradict the engine's, as the text says.
+// Descriptor, with `hold` and a log: that file, which the engine keeps reserved.
 // A lingering engine that has other settings exits instead of answering.
 struct Join {
   static constexpr uint16_t kType = kSessionMessages + 2;
@@ -46,7 +47,7 @@ struct Join {
   uint8_t hold = 0;
 };
 
-// Text: why the capture is incomplete, if it is. An engine that exits sends this to every run.
+// Text: why the capture is incomplete, if it is. An engine that is stopped sends this to every run.
 struct Farewell {
   bool exits = false;  // Its files are gone, and its port and name are free.
 };
@@ -54,6 +55,7 @@ struct Farewell {
 struct Leave {
   static constexpr uint16_t kType = kSessionMessages + 3;
   using Reply = Farewell;
+  uint8_t command_ran = 0;  // If so, even an empty capture replaces an earlier one.
 };
 
 struct Stop {

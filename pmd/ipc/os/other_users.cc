@@ -1,10 +1,7 @@
 #include "pmd/ipc/os/other_users.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include <cerrno>
 
 namespace uroce::pmd {
 namespace {
@@ -39,24 +36,6 @@ bool IsPlanted(const std::string& path) {
   return lstat(path.c_str(), &entry) == 0 && stat(ParentOf(path).c_str(), &folder) == 0 &&
          (folder.st_mode & S_IWOTH) != 0 && entry.st_uid != folder.st_uid &&
          !IsTrustedUser(entry.st_uid);
-}
-
-int CreatePrivateFile(const std::string& path, int more_flags) {
-  constexpr mode_t kPrivate = S_IRUSR | S_IWUSR;
-  const int flags = O_WRONLY | O_CREAT | O_CLOEXEC | more_flags;
-  // A new file first, so that nobody can plant one between the check and the open.
-  int fd = open(path.c_str(), flags | O_EXCL, kPrivate);
-  if (fd >= 0 || errno != EEXIST) return fd;
-  if (IsPlanted(path)) {
-    errno = EACCES;
-    return -1;
-  }
-  fd = open(path.c_str(), flags | O_TRUNC, kPrivate);
-  // This fails for another user's file, whose mode is for that user to choose.
-  if (struct stat file{}; fd >= 0 && fstat(fd, &file) == 0 && S_ISREG(file.st_mode)) {
-    fchmod(fd, kPrivate);
-  }
-  return fd;
 }
 
 }  // namespace uroce::pmd

@@ -13,8 +13,4 @@ bool IsSafeFromOtherUsers(const std::string& folder);
 // all. Its owner could read what is written there, or lead it into any file.
 bool IsPlanted(const std::string& path);
 
-// Opens a file for writing, empty and closed to other users, with `more_flags` for open().
-// Returns -1 with errno set, which is EACCES for a planted file.
-int CreatePrivateFile(const std::string& path, int more_flags);
-
 }  // namespace uroce::pmd

@@ -4,7 +4,7 @@
 
 // The pcapng comments with which the engine marks what a fault did to a frame, and which the
 // readers of captures look for. The fault's spec follows each.
-namespace uroce::pmd {
+namespace uroce::capture_file {
 
 // These two never reached their receiver.
 inline constexpr std::string_view kDroppedMark = "uroce: dropped by fault ";
@@ -15,4 +15,4 @@ inline constexpr std::string_view kReorderedMark = "uroce: held back by fault ";
 inline constexpr std::string_view kWithheldMark = "uroce: denied a receive by fault ";
 inline constexpr std::string_view kCongestedMark = "uroce: ECN-marked by fault ";
 
-}  // namespace uroce::pmd
+}  // namespace uroce::capture_file
