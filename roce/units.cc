@@ -94,10 +94,10 @@ Parsed<int64_t> Whole(double value, std::string_view text, const Kind& kind) {
 }
 
 // In the largest of `units` that fits. Each is 1000 times the one before.
-std::string Scaled(double value, std::initializer_list<const char*> units) {
+std::string Scaled(double value, std::initializer_list<const char*> units, int digits = 3) {
   const char* const* unit = units.begin();
   for (; std::abs(value) >= 999.5 && unit + 1 != units.end(); ++unit) value /= 1000;
-  return FormatNumber(value) + *unit;
+  return FormatNumber(value, digits) + *unit;
 }
 
 }  // namespace
@@ -179,13 +179,11 @@ Parsed<double> ParseShare(std::string_view text) {
   return {quantity.value.number / whole};
 }
 
-std::string FormatNumber(double number) {
-  const double size = std::abs(number);
-  const bool whole = std::abs(size - std::round(size)) < 1e-9;
-  const int decimals = whole || size >= 99.95 ? 0 : (size >= 9.995 ? 1 : 2);
+std::string FormatNumber(double number, int digits) {
   char text[std::numeric_limits<double>::max_exponent10 + 2];
-  return {text,
-          std::to_chars(text, std::end(text), number, std::chars_format::fixed, decimals).ptr};
+  const bool whole = std::abs(number) >= std::pow(10, digits - 1);
+  const auto format = whole ? std::chars_format::fixed : std::chars_format::general;
+  return {text, std::to_chars(text, std::end(text), number, format, whole ? 0 : digits).ptr};
 }
 
 std::string FormatBytes(double bytes) {
@@ -196,8 +194,8 @@ std::string FormatRate(double bits_per_second) {
   return Scaled(bits_per_second, {" b/s", " kb/s", " Mb/s", " Gb/s", " Tb/s"});
 }
 
-std::string FormatDuration(std::chrono::duration<double, std::nano> time) {
-  return Scaled(time.count(), {" ns", " µs", " ms", " s"});
+std::string FormatDuration(std::chrono::duration<double, std::nano> time, int digits) {
+  return Scaled(time.count(), {" ns", " µs", " ms", " s"}, digits);
 }
 
 std::string FormatCount(double count) {

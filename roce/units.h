@@ -34,11 +34,12 @@ Parsed<uint64_t> ParseBytes(std::string_view text);
 // From 0 to 1: "1%", "1 %", "0.01", "1e-4", "1/256", "50 ppm".
 Parsed<double> ParseShare(std::string_view text);
 
-// Each of these writes three digits, or fewer for a whole number, in a form that the parsers read.
-std::string FormatNumber(double number);         // "0.50", "97.6", "1500".
-std::string FormatBytes(double bytes);           // "512 B", "22.4 kB".
-std::string FormatRate(double bits_per_second);  // "97.6 Gb/s", "100 Gb/s".
-std::string FormatDuration(std::chrono::duration<double, std::nano> time);  // "1.25 µs", "2 s".
+// These round to three significant digits, unless told otherwise. The parsers read what they write.
+std::string FormatNumber(double number, int digits = 3);  // "0.5", "97.6", "1500".
+std::string FormatBytes(double bytes);                    // "512 B", "22.4 kB".
+std::string FormatRate(double bits_per_second);           // "97.6 Gb/s", "100 Gb/s".
+// "1.25 µs", "2 s".
+std::string FormatDuration(std::chrono::duration<double, std::nano> time, int digits = 3);
 
 // For a narrow column: "950", "1.25k", "300M".
 std::string FormatCount(double count);

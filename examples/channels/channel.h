@@ -4,17 +4,18 @@
 #include <memory>
 #include <span>
 
-#include "examples/channels/link.h"
+#include "examples/channels/connection.h"
 
 // A channel carries messages of one size, in order, through a ring of slots. Message number n
 // uses slot n % kSlots.
 namespace channels {
 
 inline constexpr uint64_t kSlots = 256;
-static_assert(kSlots > Link::kSendDepth, "a slot is refilled only after its send has finished");
-static_assert(kSlots < Link::kReceiveDepth);
+static_assert(kSlots > Connection::kSendDepth,
+              "a slot is refilled only after its send has finished");
+static_assert(kSlots < Connection::kReceiveDepth);
 
-using Links = std::span<const std::unique_ptr<Link>>;
+using Connections = std::span<const std::unique_ptr<Connection>>;
 
 class Sender {
  public:
@@ -32,17 +33,17 @@ class Receiver {
   virtual void Receive(Words message) = 0;
 };
 
-// Each end is made from its links to the other ends, and from the message size in words.
-using MakeSender = std::unique_ptr<Sender>(Links links, size_t words);
-using MakeReceiver = std::unique_ptr<Receiver>(Links links, size_t words);
+// Each end is made from its connections to the other ends, and from the message size in words.
+using MakeSender = std::unique_ptr<Sender>(Connections connections, size_t words);
+using MakeReceiver = std::unique_ptr<Receiver>(Connections connections, size_t words);
 
 MakeSender MakeSendSender, MakeWriteRingSender, MakeSharedRingSender, MakeReadRingSender;
 MakeReceiver MakeSendReceiver, MakeWriteRingReceiver, MakeSharedRingReceiver,
     MakeDeviceSharedRingReceiver, MakeReadRingReceiver;
 
 // Tells a sender which slots are free again. One write for many messages keeps the cost low.
-inline void ReportConsumed(Link& link, uint64_t consumed, Remote senders_copy) {
-  if (consumed % (kSlots / 4) == 0) link.WriteWord(consumed, senders_copy);
+inline void ReportConsumed(Connection& connection, uint64_t consumed, Remote senders_copy) {
+  if (consumed % (kSlots / 4) == 0) connection.WriteWord(consumed, senders_copy);
 }
 
 inline bool HasSlot(uint64_t number, uint64_t consumed) { return number < consumed + kSlots; }
@@ -57,10 +58,10 @@ class StampedRing {
   Remote remote() const { return slots_.remote(); }
 
   // Stages `message` here as the sender's `nth`, and writes it into `ring` as message `number`.
-  void Write(Link& link, Words message, uint64_t nth, Remote ring, uint64_t number) {
+  void Write(Connection& connection, Words message, uint64_t nth, Remote ring, uint64_t number) {
     std::ranges::copy(message, &slots_[Start(nth)]);
     slots_[Start(nth) + words_] = number + 1;
-    link.Write(slots_.Piece(Start(nth), words_ + 1), ring.Word(Start(number)));
+    connection.Write(slots_.Piece(Start(nth), words_ + 1), ring.Word(Start(number)));
   }
 
   // Polls memory, with no verb, until message `number` is there.

@@ -89,35 +89,36 @@ double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-void Finish(Links links) {
-  for (const auto& link : links) link->Finish();
+void Finish(Connections connections) {
+  for (const auto& connection : connections) connection->Finish();
 }
 
-void SendStream(const Plan& plan, Links links) {
-  const auto channel = kKinds.at(plan.kind).make_sender(links, plan.words);
+void SendStream(const Plan& plan, Connections connections) {
+  const auto channel = kKinds.at(plan.kind).make_sender(connections, plan.words);
   Pattern pattern(plan.words);
   for (uint64_t i = 0; i < plan.messages; ++i) {
     if (i % plan.batch == 0) channel->BeginBatch(std::min(plan.batch, plan.messages - i));
     pattern.Send(*channel, plan.peer);
   }
-  Finish(links);
+  Finish(connections);
 }
 
-void ReceiveStream(const Plan& plan, Links links) {
-  const auto channel = kKinds.at(plan.kind).make_receiver(links, plan.words);
+void ReceiveStream(const Plan& plan, Connections connections) {
+  const auto channel = kKinds.at(plan.kind).make_receiver(connections, plan.words);
   Pattern pattern(plan.words);
-  const uint64_t total = plan.messages * links.size();
+  const uint64_t total = plan.messages * connections.size();
   const auto start = Clock::now();
   for (uint64_t i = 0; i < total; ++i) pattern.ReceiveAndCheck(*channel);
   std::printf("checked %" PRIu64 " messages, %.0f per second\n", total,
               static_cast<double>(total) / SecondsSince(start));
-  Finish(links);
+  Finish(connections);
 }
 
-// A ping goes out through a channel on the first link and comes back through one on the second.
-void Ping(const Plan& plan, Links links) {
-  const auto out = kKinds.at(plan.kind).make_sender(links.first(1), plan.words);
-  const auto back = kKinds.at(plan.kind).make_receiver(links.last(1), plan.words);
+// A ping goes out through a channel on the first connection and comes back through one on the
+// second.
+void Ping(const Plan& plan, Connections connections) {
+  const auto out = kKinds.at(plan.kind).make_sender(connections.first(1), plan.words);
+  const auto back = kKinds.at(plan.kind).make_receiver(connections.last(1), plan.words);
   Pattern pattern(plan.words);
   std::vector<double> one_way_us(plan.messages);
   for (double& sample : one_way_us) {
@@ -129,45 +130,45 @@ void Ping(const Plan& plan, Links links) {
   std::ranges::sort(one_way_us);
   std::printf("one way: least %.2f us, median %.2f us\n", one_way_us.front(),
               one_way_us[one_way_us.size() / 2]);
-  Finish(links);
+  Finish(connections);
 }
 
-void AnswerPings(const Plan& plan, Links links) {
-  const auto in = kKinds.at(plan.kind).make_receiver(links.first(1), plan.words);
-  const auto back = kKinds.at(plan.kind).make_sender(links.last(1), plan.words);
+void AnswerPings(const Plan& plan, Connections connections) {
+  const auto in = kKinds.at(plan.kind).make_receiver(connections.first(1), plan.words);
+  const auto back = kKinds.at(plan.kind).make_sender(connections.last(1), plan.words);
   Pattern pattern(plan.words);
   for (uint64_t i = 0; i < plan.messages; ++i) {
     pattern.ReceiveAndCheck(*in);
     pattern.Send(*back, 0);
   }
-  Finish(links);
+  Finish(connections);
 }
 
 void RunHub(const char* port, Plan plan, uint64_t peers) {
-  const Endpoint listener = Link::Listen(port);
+  const Endpoint listener = Connection::Listen(port);
   std::printf("listening on port %s\n", port);
   std::fflush(stdout);
-  std::vector<std::unique_ptr<Link>> links;
+  std::vector<std::unique_ptr<Connection>> connections;
   for (uint64_t peer = 0; peer < peers; ++peer) {
     plan.peer = peer;
-    links.emplace_back(Link::Accept(listener))->Exchange(plan);
+    connections.emplace_back(Connection::Accept(listener))->Exchange(plan);
   }
   plan.peer = 0;
   if (plan.ping) {
-    links.push_back(Link::Accept(listener));
-    return Ping(plan, links);
+    connections.push_back(Connection::Accept(listener));
+    return Ping(plan, connections);
   }
-  kKinds.at(plan.kind).hub_sends ? SendStream(plan, links) : ReceiveStream(plan, links);
+  kKinds.at(plan.kind).hub_sends ? SendStream(plan, connections) : ReceiveStream(plan, connections);
 }
 
 void RunPeer(const char* port, const char* address) {
-  std::vector<std::unique_ptr<Link>> links;
-  const Plan plan = links.emplace_back(Link::Connect(address, port))->Exchange(Plan{});
+  std::vector<std::unique_ptr<Connection>> connections;
+  const Plan plan = connections.emplace_back(Connection::Connect(address, port))->Exchange(Plan{});
   if (plan.ping) {
-    links.push_back(Link::Connect(address, port));
-    return AnswerPings(plan, links);
+    connections.push_back(Connection::Connect(address, port));
+    return AnswerPings(plan, connections);
   }
-  kKinds.at(plan.kind).hub_sends ? ReceiveStream(plan, links) : SendStream(plan, links);
+  kKinds.at(plan.kind).hub_sends ? ReceiveStream(plan, connections) : SendStream(plan, connections);
 }
 
 uint64_t ParseCount(const std::string& name, std::string_view text, uint64_t most) {

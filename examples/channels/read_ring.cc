@@ -15,13 +15,13 @@ struct ReadRingLayout {
 
 class ReadRingSender : public Sender {
  public:
-  ReadRingSender(Links links, size_t words)
-      : receivers_(links.size()),
-        ring_(links[0]->domain(), kSlots * words, IBV_ACCESS_REMOTE_READ),
-        published_(links[0]->domain(), 1, IBV_ACCESS_REMOTE_READ),
-        consumed_(links[0]->domain(), receivers_, IBV_ACCESS_REMOTE_WRITE) {
+  ReadRingSender(Connections connections, size_t words)
+      : receivers_(connections.size()),
+        ring_(connections[0]->domain(), kSlots * words, IBV_ACCESS_REMOTE_READ),
+        published_(connections[0]->domain(), 1, IBV_ACCESS_REMOTE_READ),
+        consumed_(connections[0]->domain(), receivers_, IBV_ACCESS_REMOTE_WRITE) {
     for (size_t i = 0; i < receivers_; ++i) {
-      links[i]->Exchange(
+      connections[i]->Exchange(
           ReadRingLayout{ring_.remote(), published_.remote(), consumed_.remote().Word(i)});
     }
   }
@@ -44,32 +44,32 @@ class ReadRingSender : public Sender {
 
 class ReadRingReceiver : public Receiver {
  public:
-  ReadRingReceiver(Link& link, size_t words)
-      : link_(link),
-        copy_(link.domain(), kSlots * words),
-        layout_(link.Exchange(ReadRingLayout{})) {}
+  ReadRingReceiver(Connection& connection, size_t words)
+      : connection_(connection),
+        copy_(connection.domain(), kSlots * words),
+        layout_(connection.Exchange(ReadRingLayout{})) {}
 
   void Receive(Words message) override {
     if (consumed_ == fetched_) Fetch(message.size());
     const size_t start = consumed_++ % kSlots * message.size();
     std::ranges::copy(copy_.Span(start, message.size()), message.begin());
-    ReportConsumed(link_, consumed_, layout_.consumed);
+    ReportConsumed(connection_, consumed_, layout_.consumed);
   }
 
  private:
   // Copies the new messages, as far as the ring's end.
   void Fetch(size_t words) {
     WaitUntil([&] {
-      if (published_ == fetched_) published_ = link_.ReadWord(layout_.published);
+      if (published_ == fetched_) published_ = connection_.ReadWord(layout_.published);
       return published_ != fetched_;
     });
     const uint64_t slot = fetched_ % kSlots;
     const uint64_t count = std::min(published_ - fetched_, kSlots - slot);
-    link_.Read(copy_.Piece(slot * words, count * words), layout_.ring.Word(slot * words));
+    connection_.Read(copy_.Piece(slot * words, count * words), layout_.ring.Word(slot * words));
     fetched_ += count;
   }
 
-  Link& link_;
+  Connection& connection_;
   Buffer copy_;
   ReadRingLayout layout_;
   uint64_t published_ = 0;  // As last read.
@@ -79,12 +79,12 @@ class ReadRingReceiver : public Receiver {
 
 }  // namespace
 
-std::unique_ptr<Sender> MakeReadRingSender(Links links, size_t words) {
-  return std::make_unique<ReadRingSender>(links, words);
+std::unique_ptr<Sender> MakeReadRingSender(Connections connections, size_t words) {
+  return std::make_unique<ReadRingSender>(connections, words);
 }
 
-std::unique_ptr<Receiver> MakeReadRingReceiver(Links links, size_t words) {
-  return std::make_unique<ReadRingReceiver>(*links[0], words);
+std::unique_ptr<Receiver> MakeReadRingReceiver(Connections connections, size_t words) {
+  return std::make_unique<ReadRingReceiver>(*connections[0], words);
 }
 
 }  // namespace channels

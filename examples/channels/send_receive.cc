@@ -7,11 +7,11 @@ namespace {
 
 class SendSender : public Sender {
  public:
-  SendSender(Link& link, size_t words)
-      : link_(link),
-        slots_(link.domain(), kSlots * words),
-        consumed_(link.domain(), 1, IBV_ACCESS_REMOTE_WRITE) {
-    link_.Exchange(consumed_.remote());
+  SendSender(Connection& connection, size_t words)
+      : connection_(connection),
+        slots_(connection.domain(), kSlots * words),
+        consumed_(connection.domain(), 1, IBV_ACCESS_REMOTE_WRITE) {
+    connection_.Exchange(consumed_.remote());
   }
 
   void Send(Words message) override {
@@ -19,11 +19,11 @@ class SendSender : public Sender {
     WaitUntil([&] { return HasSlot(sent_, Load(consumed_[0])); });
     const size_t start = sent_++ % kSlots * message.size();
     std::ranges::copy(message, &slots_[start]);
-    link_.Send(slots_.Piece(start, message.size()));
+    connection_.Send(slots_.Piece(start, message.size()));
   }
 
  private:
-  Link& link_;
+  Connection& connection_;
   Buffer slots_;
   Buffer consumed_;
   uint64_t sent_ = 0;
@@ -31,22 +31,24 @@ class SendSender : public Sender {
 
 class SendReceiver : public Receiver {
  public:
-  SendReceiver(Link& link, size_t words)
-      : link_(link), slots_(link.domain(), kSlots * words), senders_copy_(link.Exchange(Remote{})) {
+  SendReceiver(Connection& connection, size_t words)
+      : connection_(connection),
+        slots_(connection.domain(), kSlots * words),
+        senders_copy_(connection.Exchange(Remote{})) {
     for (size_t slot = 0; slot < kSlots; ++slot)
-      link_.PostReceive(slots_.Piece(slot * words, words));
+      connection_.PostReceive(slots_.Piece(slot * words, words));
   }
 
   void Receive(Words message) override {
-    link_.WaitForReceive();
+    connection_.WaitForReceive();
     const size_t start = consumed_++ % kSlots * message.size();
     std::ranges::copy(slots_.Span(start, message.size()), message.begin());
-    link_.PostReceive(slots_.Piece(start, message.size()));
-    ReportConsumed(link_, consumed_, senders_copy_);
+    connection_.PostReceive(slots_.Piece(start, message.size()));
+    ReportConsumed(connection_, consumed_, senders_copy_);
   }
 
  private:
-  Link& link_;
+  Connection& connection_;
   Buffer slots_;
   Remote senders_copy_;
   uint64_t consumed_ = 0;
@@ -54,12 +56,12 @@ class SendReceiver : public Receiver {
 
 }  // namespace
 
-std::unique_ptr<Sender> MakeSendSender(Links links, size_t words) {
-  return std::make_unique<SendSender>(*links[0], words);
+std::unique_ptr<Sender> MakeSendSender(Connections connections, size_t words) {
+  return std::make_unique<SendSender>(*connections[0], words);
 }
 
-std::unique_ptr<Receiver> MakeSendReceiver(Links links, size_t words) {
-  return std::make_unique<SendReceiver>(*links[0], words);
+std::unique_ptr<Receiver> MakeSendReceiver(Connections connections, size_t words) {
+  return std::make_unique<SendReceiver>(*connections[0], words);
 }
 
 }  // namespace channels

@@ -15,12 +15,14 @@ struct SharedRingLayout {
 
 class SharedRingSender : public Sender {
  public:
-  SharedRingSender(Link& link, size_t words)
-      : link_(link), staging_(link.domain(), words), layout_(link.Exchange(SharedRingLayout{})) {}
+  SharedRingSender(Connection& connection, size_t words)
+      : connection_(connection),
+        staging_(connection.domain(), words),
+        layout_(connection.Exchange(SharedRingLayout{})) {}
 
   // One round trip reserves the slots of the whole batch.
   void BeginBatch(uint64_t count) override {
-    next_ = link_.FetchAndAdd(layout_.reserved, count);
+    next_ = connection_.FetchAndAdd(layout_.reserved, count);
     batch_end_ = next_ + count;
   }
 
@@ -28,14 +30,14 @@ class SharedRingSender : public Sender {
     if (next_ == batch_end_) BeginBatch(1);
     const uint64_t number = next_++;
     WaitUntil([&] {
-      if (!HasSlot(number, consumed_)) consumed_ = link_.ReadWord(layout_.consumed);
+      if (!HasSlot(number, consumed_)) consumed_ = connection_.ReadWord(layout_.consumed);
       return HasSlot(number, consumed_);
     });
-    staging_.Write(link_, message, sent_++, layout_.ring, number);
+    staging_.Write(connection_, message, sent_++, layout_.ring, number);
   }
 
  private:
-  Link& link_;
+  Connection& connection_;
   StampedRing staging_;
   SharedRingLayout layout_;
   uint64_t consumed_ = 0;  // As last read.
@@ -78,12 +80,12 @@ class DeviceCounter {
 template <typename Counter>
 class SharedRingReceiver : public Receiver {
  public:
-  SharedRingReceiver(Links links, size_t words)
-      : ring_(links[0]->domain(), words, IBV_ACCESS_REMOTE_WRITE),
-        reserved_(links[0]->domain()),
-        consumed_(links[0]->domain(), 1, IBV_ACCESS_REMOTE_READ) {
+  SharedRingReceiver(Connections connections, size_t words)
+      : ring_(connections[0]->domain(), words, IBV_ACCESS_REMOTE_WRITE),
+        reserved_(connections[0]->domain()),
+        consumed_(connections[0]->domain(), 1, IBV_ACCESS_REMOTE_READ) {
     const SharedRingLayout layout = {ring_.remote(), reserved_.remote(), consumed_.remote()};
-    for (const auto& link : links) link->Exchange(layout);
+    for (const auto& connection : connections) connection->Exchange(layout);
   }
 
   void Receive(Words message) override {
@@ -100,16 +102,16 @@ class SharedRingReceiver : public Receiver {
 
 }  // namespace
 
-std::unique_ptr<Sender> MakeSharedRingSender(Links links, size_t words) {
-  return std::make_unique<SharedRingSender>(*links[0], words);
+std::unique_ptr<Sender> MakeSharedRingSender(Connections connections, size_t words) {
+  return std::make_unique<SharedRingSender>(*connections[0], words);
 }
 
-std::unique_ptr<Receiver> MakeSharedRingReceiver(Links links, size_t words) {
-  return std::make_unique<SharedRingReceiver<HostCounter>>(links, words);
+std::unique_ptr<Receiver> MakeSharedRingReceiver(Connections connections, size_t words) {
+  return std::make_unique<SharedRingReceiver<HostCounter>>(connections, words);
 }
 
-std::unique_ptr<Receiver> MakeDeviceSharedRingReceiver(Links links, size_t words) {
-  return std::make_unique<SharedRingReceiver<DeviceCounter>>(links, words);
+std::unique_ptr<Receiver> MakeDeviceSharedRingReceiver(Connections connections, size_t words) {
+  return std::make_unique<SharedRingReceiver<DeviceCounter>>(connections, words);
 }
 
 }  // namespace channels

@@ -8,20 +8,20 @@ namespace {
 
 class WriteRingSender : public Sender {
  public:
-  WriteRingSender(Link& link, size_t words)
-      : link_(link),
-        staging_(link.domain(), words),
-        consumed_(link.domain(), 1, IBV_ACCESS_REMOTE_WRITE),
-        ring_(link.Exchange(consumed_.remote())) {}
+  WriteRingSender(Connection& connection, size_t words)
+      : connection_(connection),
+        staging_(connection.domain(), words),
+        consumed_(connection.domain(), 1, IBV_ACCESS_REMOTE_WRITE),
+        ring_(connection.Exchange(consumed_.remote())) {}
 
   void Send(Words message) override {
     WaitUntil([&] { return HasSlot(sent_, Load(consumed_[0])); });
-    staging_.Write(link_, message, sent_, ring_, sent_);
+    staging_.Write(connection_, message, sent_, ring_, sent_);
     ++sent_;
   }
 
  private:
-  Link& link_;
+  Connection& connection_;
   StampedRing staging_;
   Buffer consumed_;
   Remote ring_;
@@ -30,18 +30,18 @@ class WriteRingSender : public Sender {
 
 class WriteRingReceiver : public Receiver {
  public:
-  WriteRingReceiver(Link& link, size_t words)
-      : link_(link),
-        ring_(link.domain(), words, IBV_ACCESS_REMOTE_WRITE),
-        senders_copy_(link.Exchange(ring_.remote())) {}
+  WriteRingReceiver(Connection& connection, size_t words)
+      : connection_(connection),
+        ring_(connection.domain(), words, IBV_ACCESS_REMOTE_WRITE),
+        senders_copy_(connection.Exchange(ring_.remote())) {}
 
   void Receive(Words message) override {
     ring_.Take(consumed_++, message);
-    ReportConsumed(link_, consumed_, senders_copy_);
+    ReportConsumed(connection_, consumed_, senders_copy_);
   }
 
  private:
-  Link& link_;
+  Connection& connection_;
   StampedRing ring_;
   Remote senders_copy_;
   uint64_t consumed_ = 0;
@@ -49,12 +49,12 @@ class WriteRingReceiver : public Receiver {
 
 }  // namespace
 
-std::unique_ptr<Sender> MakeWriteRingSender(Links links, size_t words) {
-  return std::make_unique<WriteRingSender>(*links[0], words);
+std::unique_ptr<Sender> MakeWriteRingSender(Connections connections, size_t words) {
+  return std::make_unique<WriteRingSender>(*connections[0], words);
 }
 
-std::unique_ptr<Receiver> MakeWriteRingReceiver(Links links, size_t words) {
-  return std::make_unique<WriteRingReceiver>(*links[0], words);
+std::unique_ptr<Receiver> MakeWriteRingReceiver(Connections connections, size_t words) {
+  return std::make_unique<WriteRingReceiver>(*connections[0], words);
 }
 
 }  // namespace channels

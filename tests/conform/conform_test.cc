@@ -108,7 +108,7 @@ TEST(ConformTest, OurTransportPassesEveryCase) {
 }
 
 TEST(ConformTest, WhatTheSpecificationLeavesFreeFailsNoCase) {
-  const std::pair<const char*, Quirk> freedoms[] = {
+  const std::pair<const char*, Quirk> legal_variations[] = {
       {"credits",
        {.outbound =
             [](Packets& p) {
@@ -133,7 +133,8 @@ TEST(ConformTest, WhatTheSpecificationLeavesFreeFailsNoCase) {
               p[0].opcode = roce::kCnpOpcode;
             }}},
   };
-  for (const auto& [name, quirk] : freedoms) EXPECT_THAT(FailuresWith(quirk), IsEmpty()) << name;
+  for (const auto& [name, quirk] : legal_variations)
+    EXPECT_THAT(FailuresWith(quirk), IsEmpty()) << name;
 }
 
 struct Defect {
@@ -314,6 +315,8 @@ TEST(ScriptTest, AnErrorNamesFileLineAndCause) {
       {"expect memory", "needs data="},
       {"fill offset=65535 data=2*a", "past the buffer"},
       {"wait 5", "such as 20ms"},
+      {"wait 500ns", "in whole microseconds"},
+      {"wait 0x3ds", "up to 60s"},
       {"wait 61s", "up to 60s"},
       {"or ACK", "must follow"},
       {"answer data=8*a", "after `expect READ_REQUEST`"},

@@ -16,18 +16,18 @@ namespace {
 constexpr uint32_t kCounterBytes = sizeof(uint64_t);
 constexpr uint32_t kBurst = 16;
 
-void Serve(const Options& options, const Link& link, Bytes word) {
+void Serve(const Options& options, const ControlSocket& control, Bytes word) {
   Endpoint endpoint(options, word);
-  endpoint.Connect(link);
-  link.Barrier();
+  endpoint.Connect(control);
+  control.Barrier();
 }
 
 // Takes turns between a burst of additions and a compare-and-swap, which counts only if it wins.
-void Count(const Options& options, const Link& link, std::span<uint64_t> seen) {
+void Count(const Options& options, const ControlSocket& control, std::span<uint64_t> seen) {
   const Pages pages(kBurst * kCounterBytes);
   const uint64_t* results = pages.As<uint64_t>();
   Endpoint endpoint(options, pages.bytes());
-  endpoint.Connect(link);
+  endpoint.Connect(control);
   const auto post = [&](ibv_wr_opcode opcode, size_t slot, uint64_t operand) {
     ibv_sge piece = endpoint.Piece(slot * kCounterBytes, kCounterBytes);
     ibv_send_wr request = endpoint.Request(opcode, {&piece, 1}, 0);
@@ -39,21 +39,22 @@ void Count(const Options& options, const Link& link, std::span<uint64_t> seen) {
     const size_t burst = std::min<size_t>(kBurst, seen.size() - done);
     for (size_t slot = 0; slot < burst; ++slot) post(IBV_WR_ATOMIC_FETCH_AND_ADD, slot, 1);
     for (size_t slot = 0; slot < burst; ++slot) {
-      endpoint.Await(link);
+      endpoint.Await(control);
       seen[done++] = results[slot];
     }
     if (done == seen.size()) break;
     const uint64_t guess = seen[done - 1] + 1;
     post(IBV_WR_ATOMIC_CMP_AND_SWP, 0, guess);
-    endpoint.Await(link);
+    endpoint.Await(control);
     if (results[0] == guess) seen[done++] = guess;
   }
-  link.Barrier();
+  control.Barrier();
 }
 
 }  // namespace
 
-void RunAtomics(const Options& options, const Link& link, const Rendezvous& rendezvous) {
+void RunAtomics(const Options& options, const ControlSocket& control,
+                const Rendezvous& rendezvous) {
   const size_t count = options.workload.count;
   const size_t total = count * options.workload.processes;
   const Pages shared(options.is_server() ? kCounterBytes : total * kCounterBytes,
@@ -61,7 +62,7 @@ void RunAtomics(const Options& options, const Link& link, const Rendezvous& rend
   const std::span values(shared.As<uint64_t>(), shared.bytes().size() / kCounterBytes);
   std::list<Child> children;
   for (size_t process = 0; process < options.workload.processes; ++process) {
-    const Link pair = rendezvous.Meet();
+    const ControlSocket pair = rendezvous.Meet();
     children.emplace_back([&] {
       options.is_server() ? Serve(options, pair, shared.bytes())
                           : Count(options, pair, values.subspan(process * count, count));
@@ -69,7 +70,7 @@ void RunAtomics(const Options& options, const Link& link, const Rendezvous& rend
     });
   }
   for (Child& child : children) CheckEqual(child.Wait(), 0, "a process's exit status");
-  link.Barrier();
+  control.Barrier();
   if (options.is_server()) {
     CheckEqual(values[0], total, "the shared word");
     return;

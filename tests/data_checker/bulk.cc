@@ -18,11 +18,11 @@ class StoppedPeer {
  public:
   explicit StoppedPeer(const Options& options)
       : options_(options),
-        links_(Link::Pair(options)),
+        controls_(ControlSocket::Pair(options)),
         child_([this] { return RunChild(); }),
         endpoint_(options, pages_.bytes()) {
     FillPattern(pages_.bytes(), options.workload.seed);
-    endpoint_.Connect(links_.first);
+    endpoint_.Connect(controls_.first);
     child_.Stop();
     for (size_t offset = 0; offset < pages_.bytes().size(); offset += kWriteBytes) {
       ibv_sge piece = endpoint_.Piece(offset, kWriteBytes);
@@ -32,8 +32,8 @@ class StoppedPeer {
 
   void ResumeAndCheck() {
     child_.Signal(SIGCONT);
-    for (uint32_t write = 0; write < kQueueDepth; ++write) endpoint_.Await(links_.first);
-    links_.first.Barrier();
+    for (uint32_t write = 0; write < kQueueDepth; ++write) endpoint_.Await(controls_.first);
+    controls_.first.Barrier();
     CheckEqual(child_.Wait(), 0, "the stopped process's exit status");
   }
 
@@ -42,15 +42,15 @@ class StoppedPeer {
 
   int RunChild() const {
     Endpoint endpoint(options_, pages_.bytes());
-    endpoint.Connect(links_.second);
-    links_.second.Barrier();
+    endpoint.Connect(controls_.second);
+    controls_.second.Barrier();
     CheckPattern(pages_.bytes(), options_.workload.seed, "the stopped process's memory");
     return 0;
   }
 
   const Options& options_;
   Pages pages_{kQueueDepth * kWriteBytes};
-  std::pair<Link, Link> links_;
+  std::pair<ControlSocket, ControlSocket> controls_;
   Child child_;
   Endpoint endpoint_;
 };
@@ -58,13 +58,13 @@ class StoppedPeer {
 // Memory is a guard, the destination, a guard and the source. A side lacks what it doesn't use.
 class BulkRun {
  public:
-  BulkRun(const Options& options, const Link& link)
+  BulkRun(const Options& options, const ControlSocket& control)
       : workload_(options.workload),
-        link_(link),
+        control_(control),
         server_(options.is_server()),
         pages_(SourceOffset(server_) + (HasSource(server_) ? workload_.size : 0)),
         endpoint_(options, pages_.bytes()) {
-    endpoint_.Connect(link);
+    endpoint_.Connect(control);
   }
 
   void Move(uint64_t message) {
@@ -79,19 +79,19 @@ class BulkRun {
     ibv_sge source = endpoint_.Piece(SourceOffset(server_), workload_.size);
     const bool receives = workload_.operation == IBV_WR_SEND && HasDestination(server_);
     if (receives) endpoint_.PostReceive(message, {&destination, 1});
-    link_.Barrier();
+    control_.Barrier();
     if (Requests(server_)) {
       endpoint_.Post(
           reading() ? endpoint_.Request(IBV_WR_RDMA_READ, {&destination, 1}, SourceOffset(!server_))
                     : endpoint_.Request(workload_.operation, {&source, 1}, kGuardBytes));
     }
     for (int due = Requests(server_) + receives; due > 0; --due) {
-      const ibv_wc completion = endpoint_.Await(link_);
+      const ibv_wc completion = endpoint_.Await(control_);
       if (completion.opcode == IBV_WC_RECV || completion.opcode == IBV_WC_RDMA_READ) {
         CheckEqual(completion.byte_len, workload_.size, "byte_len");
       }
     }
-    link_.Barrier();
+    control_.Barrier();
 
     CheckPattern(front_guard, kGuardPattern, "the guard before the message");
     CheckPattern(back_guard, kGuardPattern, "the guard after the message");
@@ -114,7 +114,7 @@ class BulkRun {
   }
 
   const Workload& workload_;
-  const Link& link_;
+  const ControlSocket& control_;
   const bool server_;
   Pages pages_;
   Endpoint endpoint_;
@@ -122,10 +122,10 @@ class BulkRun {
 
 }  // namespace
 
-void RunBulk(const Options& options, const Link& link) {
+void RunBulk(const Options& options, const ControlSocket& control) {
   std::optional<StoppedPeer> stopped;
   if (options.workload.stopped_peer) stopped.emplace(options);
-  BulkRun run(options, link);
+  BulkRun run(options, control);
   for (uint32_t message = 0; message < options.workload.count; ++message) run.Move(message);
   if (stopped) stopped->ResumeAndCheck();
   std::printf("%u messages of %u bytes\n", options.workload.count, options.workload.size);

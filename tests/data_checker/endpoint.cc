@@ -52,9 +52,9 @@ void Endpoint::CreateQueues(int xrc_file) {
   qp_.reset(Check(ibv_create_qp(pd_.get(), &qp), "make a QP"));
 }
 
-void Endpoint::Connect(const Link& link) {
+void Endpoint::Connect(const ControlSocket& control) {
   const Workload& workload = options_.workload;
-  peer_ = link.Exchange(card_);
+  peer_ = control.Exchange(card_);
   const QpOptions settings{
       .mtu = static_cast<ibv_mtu>(std::countr_zero(workload.mtu / 128)),
       .timeout = workload.ack_timeout,
@@ -70,7 +70,7 @@ void Endpoint::Connect(const Link& link) {
     ibv_ah_attr address = responder.AddressVector();
     ah_.reset(Check(ibv_create_ah(pd_.get(), &address), "make an address handle"));
   }
-  link.Barrier();
+  control.Barrier();
 }
 
 void Endpoint::ShareXrcTarget(uint32_t qp_number) {
@@ -112,7 +112,7 @@ void Endpoint::PostReceive(uint64_t id, std::span<ibv_sge> pieces) const {
         "post a receive");
 }
 
-ibv_wc Endpoint::Await(const Link& link) const {
+ibv_wc Endpoint::Await(const ControlSocket& control) const {
   const time_t start = time(nullptr);
   time_t checked = start;
   ibv_wc completion{};
@@ -120,7 +120,7 @@ ibv_wc Endpoint::Await(const Link& link) const {
     if (polled < 0) Fail("cannot poll the CQ");
     const time_t now = time(nullptr);
     if (std::exchange(checked, now) == now) continue;
-    link.CheckPeerIsAlive();
+    control.CheckPeerIsAlive();
     if (now - start > options_.patience_seconds) Fail("nothing completed within --patience");
   }
   if (completion.status != IBV_WC_SUCCESS) {

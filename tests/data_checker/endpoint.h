@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "tests/data_checker/link.h"
+#include "tests/data_checker/control_socket.h"
 #include "tests/data_checker/options.h"
 #include "tests/verbs/support/connection.h"
 #include "tests/verbs/support/owned.h"
@@ -32,7 +32,7 @@ class Endpoint {
   Endpoint(const Options& options, Bytes memory, int xrc_file = -1);
 
   // Swaps cards with the peer, and returns once both sides are ready.
-  void Connect(const Link& link);
+  void Connect(const ControlSocket& control);
   // Replaces this endpoint's XRC target with a reference to another process's.
   void ShareXrcTarget(uint32_t qp_number);
 
@@ -46,7 +46,7 @@ class Endpoint {
   void Post(ibv_send_wr request) const;
   void PostReceive(uint64_t id, std::span<ibv_sge> pieces) const;
   // Waits for the next completion of either queue, which must be a success.
-  ibv_wc Await(const Link& link) const;
+  ibv_wc Await(const ControlSocket& control) const;
 
   const Card& card() const { return card_; }
   const Card& peer() const { return peer_; }

@@ -11,42 +11,42 @@
 namespace uroce::tests {
 namespace {
 
-int ReceiveAndExit(const Options& options, const Link& link, uint64_t message) {
+int ReceiveAndExit(const Options& options, const ControlSocket& control, uint64_t message) {
   const Pages pages(options.workload.size);
-  link.Barrier();
+  control.Barrier();
   Endpoint endpoint(options, pages.bytes());
-  endpoint.Connect(link);
+  endpoint.Connect(control);
   ibv_sge piece = endpoint.Piece(0, options.workload.size);
   endpoint.PostReceive(message, {&piece, 1});
-  link.Barrier();
-  endpoint.Await(link);
+  control.Barrier();
+  endpoint.Await(control);
   CheckPattern(pages.bytes(), options.workload.seed + message, "the message");
   // Every other process leaves without destroying anything.
   if (message % 2 == 0) std::_Exit(EXIT_SUCCESS);
   return EXIT_SUCCESS;
 }
 
-void SendOne(const Options& options, const Link& link, uint64_t message) {
+void SendOne(const Options& options, const ControlSocket& control, uint64_t message) {
   const Pages pages(options.workload.size);
   FillPattern(pages.bytes(), options.workload.seed + message);
   Endpoint endpoint(options, pages.bytes());
-  link.Barrier();  // Seeded faults repeat only if QPs are made in the same order.
-  endpoint.Connect(link);
-  link.Barrier();
+  control.Barrier();  // Seeded faults repeat only if QPs are made in the same order.
+  endpoint.Connect(control);
+  control.Barrier();
   ibv_sge piece = endpoint.Piece(0, options.workload.size);
   endpoint.Post(endpoint.Request(IBV_WR_SEND, {&piece, 1}, 0));
-  endpoint.Await(link);
+  endpoint.Await(control);
 }
 
 }  // namespace
 
-void RunExit(const Options& options, const Link& link) {
+void RunExit(const Options& options, const ControlSocket& control) {
   for (uint32_t message = 0; message < options.workload.count; ++message) {
     if (options.is_server()) {
-      Child receiver([&] { return ReceiveAndExit(options, link, message); });
+      Child receiver([&] { return ReceiveAndExit(options, control, message); });
       CheckEqual(receiver.Wait(), 0, "a receiver's exit status");
     } else {
-      SendOne(options, link, message);
+      SendOne(options, control, message);
     }
   }
 }

@@ -11,34 +11,34 @@ constexpr uint64_t kGreeting = 0x7572'6f63'6500'0000 + sizeof(Workload);
 
 void Run(Options options) {
   const Rendezvous rendezvous(options);
-  const Link link = rendezvous.Meet();
-  if (link.Exchange(kGreeting) != kGreeting) Fail("the peer is not this version of the checker");
+  const ControlSocket control = rendezvous.Meet();
+  if (control.Exchange(kGreeting) != kGreeting) Fail("the peer is not this version of the checker");
   if (options.is_server()) {
-    options.workload = link.Receive<Workload>();
+    options.workload = control.Receive<Workload>();
     Validate(options.workload);
   } else {
-    link.Send(options.workload);
+    control.Send(options.workload);
   }
   switch (options.workload.mode) {
     case Mode::kMixed:
-      RunMixed(options, link);
+      RunMixed(options, control);
       break;
     case Mode::kBulk:
-      RunBulk(options, link);
+      RunBulk(options, control);
       break;
     case Mode::kExit:
-      RunExit(options, link);
+      RunExit(options, control);
       break;
     case Mode::kAtomics:
-      RunAtomics(options, link, rendezvous);
+      RunAtomics(options, control, rendezvous);
       break;
     case Mode::kSharedXrc:
-      RunSharedXrc(options, link);
+      RunSharedXrc(options, control);
       break;
     default:
       Fail("the client asked for an unknown mode");
   }
-  link.Barrier();
+  control.Barrier();
   std::printf("every byte is right (seed %" PRIu64 ")\n", options.workload.seed);
 }
 

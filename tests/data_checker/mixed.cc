@@ -15,16 +15,16 @@ constexpr uint32_t kMaxChain = 8;
 
 class MixedRun {
  public:
-  MixedRun(const Options& options, const Link& link)
+  MixedRun(const Options& options, const ControlSocket& control)
       : workload_(options.workload),
-        link_(link),
+        control_(control),
         side_(options.is_server() ? kServer : kClient),
         pages_(MemoryNeeded(workload_)),
         endpoint_(options, pages_.bytes()),
         random_(workload_.seed) {}
 
   void Run() {
-    endpoint_.Connect(link_);
+    endpoint_.Connect(control_);
     size_t operations = 0;
     for (; operations < workload_.count; ++round_number_) {
       const size_t left = std::min<size_t>(workload_.count - operations, kQueueDepth);
@@ -50,14 +50,14 @@ class MixedRun {
     // A late receive makes the responder answer with RNR NAKs.
     const bool late = workload_.reliable() && round_number_ % 4 == 3;
     if (!late) PostReceives();
-    peer_keys_ = link_.Exchange(keys_);
+    peer_keys_ = control_.Exchange(keys_);
     PostRequests();
     if (late) PostReceives();
     while (!signalled_.empty() || !receives_.empty()) {
-      const ibv_wc completion = endpoint_.Await(link_);
+      const ibv_wc completion = endpoint_.Await(control_);
       (completion.opcode & IBV_WC_RECV) != 0 ? OnReceive(completion) : OnRequestDone(completion);
     }
-    link_.Barrier();
+    control_.Barrier();
     Compare({0, static_cast<uint32_t>(pages_.bytes().size())}, "after the round");
   }
 
@@ -88,7 +88,7 @@ class MixedRun {
     request.bind_mw = {type2_.get(), keys_[2], bind.bind_info};
     endpoint_.Post(request);
     for (int window = 0; window < 2; ++window) {
-      CheckEqual(endpoint_.Await(link_).opcode, IBV_WC_BIND_MW, "a bind's completion opcode");
+      CheckEqual(endpoint_.Await(control_).opcode, IBV_WC_BIND_MW, "a bind's completion opcode");
     }
     // A provider doesn't do this for a posted bind, and Soft-RoCE finds the window by its key.
     type2_->rkey = keys_[2];
@@ -227,7 +227,7 @@ class MixedRun {
   }
 
   const Workload& workload_;
-  const Link& link_;
+  const ControlSocket& control_;
   const int side_;
   Pages pages_;
   Endpoint endpoint_;
@@ -245,6 +245,8 @@ class MixedRun {
 
 }  // namespace
 
-void RunMixed(const Options& options, const Link& link) { MixedRun(options, link).Run(); }
+void RunMixed(const Options& options, const ControlSocket& control) {
+  MixedRun(options, control).Run();
+}
 
 }  // namespace uroce::tests

@@ -62,7 +62,7 @@ class Batch {
 
 uint32_t BatchCount(const Workload& workload) { return (workload.count + kBatch - 1) / kBatch; }
 
-int Consume(const Options& options, const Link& parent, int xrc_file, uint32_t consumer) {
+int Consume(const Options& options, const ControlSocket& parent, int xrc_file, uint32_t consumer) {
   const Pages pages(kBatch * Batch::SlotBytes(options.workload));
   Endpoint endpoint(options, pages.bytes(), xrc_file);
   endpoint.ShareXrcTarget(parent.Receive<uint32_t>());
@@ -93,7 +93,8 @@ int Consume(const Options& options, const Link& parent, int xrc_file, uint32_t c
   return 0;
 }
 
-int CreateTarget(const Options& options, const Link& client, const Link& parent, int xrc_file) {
+int CreateTarget(const Options& options, const ControlSocket& client, const ControlSocket& parent,
+                 int xrc_file) {
   const Pages pages(1);
   Endpoint endpoint(options, pages.bytes(), xrc_file);
   endpoint.Connect(client);
@@ -102,22 +103,22 @@ int CreateTarget(const Options& options, const Link& client, const Link& parent,
   return 0;
 }
 
-void Serve(const Options& options, const Link& client) {
+void Serve(const Options& options, const ControlSocket& client) {
   const int xrc_file = fileno(Check(std::tmpfile(), "make the XRC domain's file"));
   std::list<Child> children;
-  const auto start = [&](const std::function<int(const Link&)>& body) {
-    std::pair<Link, Link> ends = Link::Pair(options);
+  const auto start = [&](const std::function<int(const ControlSocket&)>& body) {
+    std::pair<ControlSocket, ControlSocket> ends = ControlSocket::Pair(options);
     children.emplace_back([&] { return body(ends.second); });
     return std::move(ends.first);
   };
-  const Link creator =
-      start([&](const Link& parent) { return CreateTarget(options, client, parent, xrc_file); });
+  const ControlSocket creator = start(
+      [&](const ControlSocket& parent) { return CreateTarget(options, client, parent, xrc_file); });
   const auto target = creator.Receive<uint32_t>();
-  std::list<Link> consumers;
+  std::list<ControlSocket> consumers;
   std::array<Card, kConsumers> cards;
   for (uint32_t index = 0; index < kConsumers; ++index) {
-    consumers.push_back(
-        start([&](const Link& parent) { return Consume(options, parent, xrc_file, index); }));
+    consumers.push_back(start(
+        [&](const ControlSocket& parent) { return Consume(options, parent, xrc_file, index); }));
     consumers.back().Send(target);
     cards[index] = consumers.back().Receive<Card>();
   }
@@ -127,15 +128,15 @@ void Serve(const Options& options, const Link& client) {
 
   client.Send(cards);
   for (uint32_t number = 0; number < BatchCount(options.workload); ++number) {
-    for (const Link& consumer : consumers) consumer.Barrier();
+    for (const ControlSocket& consumer : consumers) consumer.Barrier();
     client.Barrier();  // The receives are posted.
     client.Barrier();  // The requests have completed.
-    for (const Link& consumer : consumers) consumer.Barrier();
+    for (const ControlSocket& consumer : consumers) consumer.Barrier();
   }
   for (Child& child : children) CheckEqual(child.Wait(), 0, "a consumer's exit status");
 }
 
-void Feed(const Options& options, const Link& server) {
+void Feed(const Options& options, const ControlSocket& server) {
   const Pages pages(kBatch * Batch::SlotBytes(options.workload));
   Endpoint endpoint(options, pages.bytes());
   endpoint.Connect(server);
@@ -161,9 +162,9 @@ void Feed(const Options& options, const Link& server) {
 
 }  // namespace
 
-void RunSharedXrc(Options options, const Link& link) {
+void RunSharedXrc(Options options, const ControlSocket& control) {
   options.workload.transport = IBV_QPT_XRC_SEND;
-  options.is_server() ? Serve(options, link) : Feed(options, link);
+  options.is_server() ? Serve(options, control) : Feed(options, control);
 }
 
 }  // namespace uroce::tests

@@ -8,7 +8,6 @@
 #include "tools/capture/reader.h"
 #include "tools/check/checker.h"
 #include "tools/check/formats.h"
-#include "tools/check/page/page.h"
 #include "tools/replay/print.h"
 #include "tools/replay/roles.h"
 
@@ -48,7 +47,7 @@ bool CheckCapture(const std::string& path, bool print) {
   check::Result result = checker.Finish();
   result.warnings = reader.Warnings();
   if (!print) return true;
-  return !(ToText(result) + ToJson(result) + ToJunit(result) + html::Render(result)).empty();
+  return !(ToText(result) + ToJson(result) + ToJunit(result) + ToHtml(result)).empty();
 }
 
 bool ReplayCapture(const std::string& path, bool print) {

@@ -75,11 +75,11 @@ class Decoder {
         envelope_(frame.packet.envelope),
         rest_(record.bytes),
         snapped_bytes_(record.wire_bytes - std::min<size_t>(record.wire_bytes, rest_.size())),
-        vantage_(record.interface) {}
+        capture_point_(record.interface) {}
 
   Decoded Run(int link_type) {
-    const Content content = Link(link_type);
-    return {content, identity_, vantage_};
+    const Content content = LinkLayer(link_type);
+    return {content, identity_, capture_point_};
   }
 
  private:
@@ -87,7 +87,7 @@ class Decoder {
   const uint8_t* Take(size_t count) {
     if (rest_.size() < count) return nullptr;
     const uint8_t* header = rest_.data();
-    vantage_ = Digest(vantage_, rest_.first(count));
+    capture_point_ = Digest(capture_point_, rest_.first(count));
     rest_ = rest_.subspan(count);
     return header;
   }
@@ -98,7 +98,7 @@ class Decoder {
     return true;
   }
 
-  Content Link(int type) {
+  Content LinkLayer(int type) {
     switch (type) {
       case kLinkEthernet:
         return Ethernet();
@@ -233,7 +233,7 @@ class Decoder {
 
   Content Transport(uint8_t protocol, size_t ip_header_bytes, size_t ip_bytes) {
     const Bytes from_ip = rest_;
-    vantage_ = Digest(vantage_, envelope_.hop_limit);
+    capture_point_ = Digest(capture_point_, envelope_.hop_limit);
     if (!Skip(ip_header_bytes)) return kOther;
     if (protocol == kTcp) return Tcp();
     if (protocol == roce::kProtocolUdp) {
@@ -248,7 +248,8 @@ class Decoder {
     if (ip_bytes > ip_header_bytes && ip_bytes < from_ip.size()) {
       rest_ = rest_.first(ip_bytes - ip_header_bytes);
     }
-    vantage_ = Digest(Digest(vantage_, envelope_.source.bytes), envelope_.destination.bytes);
+    capture_point_ =
+        Digest(Digest(capture_point_, envelope_.source.bytes), envelope_.destination.bytes);
     if (protocol == kGre) return Gre();
     return Skip(roce::kUdpBytes) && Take(8) != nullptr ? Ethernet() : kOther;
   }
@@ -277,7 +278,7 @@ class Decoder {
         if (rest_.size() < 12) return kOther;
         const bool holds_ip = (rest_[10] >> 2 & 0x1F) == 2;
         const bool has_subheader = (rest_[11] & 1) != 0;
-        vantage_ = Digest(Digest(vantage_, rest_.first(4)), rest_.subspan(10, 2));
+        capture_point_ = Digest(Digest(capture_point_, rest_.first(4)), rest_.subspan(10, 2));
         if (!Skip(has_subheader ? 20 : 12)) return kOther;
         return holds_ip ? Ip() : Ethernet();
       }
@@ -347,7 +348,7 @@ class Decoder {
   roce::Envelope& envelope_;
   Bytes rest_;
   size_t snapped_bytes_;
-  uint64_t vantage_;
+  uint64_t capture_point_;
   uint64_t identity_ = 0;
   int ip_layers_ = 0;
 };

@@ -23,7 +23,7 @@ struct Decoded {
   // Digests of what stays the same along a RoCE frame's path, and of what tells the places apart
   // where it may be seen: the interface, MACs, tags, tunnels and the hop limit.
   uint64_t identity = 0;
-  uint64_t vantage = 0;
+  uint64_t capture_point = 0;
 };
 
 // Looks through the link layer and any mirror's tunnels, and fills in a fresh `frame`.

@@ -1,7 +1,7 @@
 #include "tools/capture/reader.h"
 
 #include "absl/strings/str_cat.h"
-#include "tools/capture/second_sights.h"
+#include "tools/capture/mirror_filter.h"
 #include "tools/report/text.h"
 
 namespace uroce::capture {
@@ -15,7 +15,7 @@ struct Reader::State {
   std::unique_ptr<Records> records;
   Record record;
   Frame frame;
-  SecondSights second_sights;
+  MirrorFilter mirror_filter;
   Census census;
   bool ended = false;
   bool includes_dropped = false;
@@ -39,7 +39,7 @@ bool Reader::State::Admit(const Decoded& decoded) {
       }
       frame.held_back = record.mark == Mark::kHeldBack;
       frame.displaced = frame.held_back || record.mark == Mark::kCopied;
-      if (frame.has_bth && record.mark == Mark::kNone && second_sights.IsOne(frame, decoded)) {
+      if (frame.has_bth && record.mark == Mark::kNone && mirror_filter.IsCopy(frame, decoded)) {
         ++census.seen_twice;
         return false;
       }

@@ -16,7 +16,7 @@ struct Census {
   uint64_t roce = 0;         // RoCE v2 frames handed out.
   uint64_t snapped = 0;      // Those of them that the snap length cut.
   uint64_t without_bth = 0;  // Left out: the snap length cut even the BTH.
-  uint64_t seen_twice = 0;   // Left out: the capture's second sight of one frame.
+  uint64_t seen_twice = 0;   // Left out: frames that were captured twice.
   uint64_t dropped = 0;      // Marked as having never reached their receiver.
   uint64_t pauses = 0;
   uint64_t roce_v1 = 0;

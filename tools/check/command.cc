@@ -6,7 +6,6 @@
 #include "tools/capture/reader.h"
 #include "tools/check/checker.h"
 #include "tools/check/formats.h"
-#include "tools/check/page/page.h"
 #include "tools/report/output.h"
 #include "tools/report/terminal.h"
 #include "tools/report/text.h"
@@ -58,8 +57,7 @@ absl::StatusOr<Result> CheckFile(const std::string& path, const Options& options
 absl::Status Present(const Result& result, const Arguments& arguments) {
   absl::Status status;
   if (!arguments.junit.empty()) status.Update(report::WriteFile(arguments.junit, ToJunit(result)));
-  if (!arguments.html.empty())
-    status.Update(report::WriteFile(arguments.html, html::Render(result)));
+  if (!arguments.html.empty()) status.Update(report::WriteFile(arguments.html, ToHtml(result)));
   if (!status.ok()) return status;
   for (const std::string& warning : result.warnings) {
     std::fprintf(stderr, "uroce: warning: %s\n", report::Printable(warning).c_str());

@@ -15,4 +15,8 @@ std::string ListRules();
 // json.cc
 std::string ToJson(const Result& result);
 
+// page.cc
+// One page that loads nothing and runs no script.
+std::string ToHtml(const Result& result);
+
 }  // namespace uroce::check

@@ -16,8 +16,8 @@ inline constexpr int64_t kUnknownBytes = -1;
 // What is remembered of a request packet.
 struct Request {
   Position position = 0;
-  uint64_t frame = 0;  // Of its first sighting.
-  Duration sent{};     // Its latest.
+  uint64_t frame = 0;  // Where it was first seen.
+  Duration sent{};     // When it was last seen.
   uint64_t address = 0;
   uint64_t operands = 0;           // A hash of the fields that have no member here.
   int64_t length = kUnknownBytes;  // What a read asks for, or what a write has left after this.
@@ -26,7 +26,7 @@ struct Request {
   int64_t unfinished_so_far = 0;   // At most the packets up to here that end no message.
   uint32_t rkey = 0;
   uint32_t payload_bytes = 0;
-  uint32_t sightings = 1;
+  uint32_t times_seen = 1;
   uint8_t opcode = 0;
   bool has_headers = true;
   bool ack_request = false;

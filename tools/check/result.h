@@ -102,7 +102,7 @@ struct Result {
   std::string file;
   uint64_t frames = 0;
   uint64_t roce_frames = 0;
-  uint64_t mirrored_frames = 0;       // Second sightings of a frame, which were left out.
+  uint64_t mirrored_frames = 0;       // Second times_seen of a frame, which were left out.
   std::vector<std::string> warnings;  // About the file, such as a last record cut off.
   RuleSet allowed;
   std::array<uint64_t, kRuleCount> counts{};  // By IndexOf(rule).

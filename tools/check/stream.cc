@@ -19,7 +19,7 @@ constexpr size_t kRequestsKeptWhenFull = 8;
 
 // Every Ethernet carries a payload of this size.
 constexpr uint32_t kSafePayload = 1024;
-constexpr uint32_t kSightingsInBlackHole = 3;
+constexpr uint32_t kSendsIntoBlackHole = 3;
 
 }  // namespace
 
@@ -189,13 +189,13 @@ void Stream::ReportOpenEnd() {
   if (!IsReliable() || responses_unreadable_ || now_.fatal_nak) return;
 
   const Request* stuck = now_.history.After(now_.answered - 1);
-  if (stuck != nullptr && stuck->sightings >= kSightingsInBlackHole && !now_.prompt &&
+  if (stuck != nullptr && stuck->times_seen >= kSendsIntoBlackHole && !now_.prompt &&
       stuck->payload_bytes > std::max(kSafePayload, now_.largest_answered) &&
       traffic_.lost_to_rnr == Duration{} && stuck->position > now_.answers_dropped_until) {
     Report(stuck->place(),
            {Rule::kMtuBlackHole,
             StrCat("PSN ", PsnAt(stuck->position), " carries ", stuck->payload_bytes,
-                   " B and was sent ", stuck->sightings, " times without an answer"),
+                   " B and was sent ", stuck->times_seen, " times without an answer"),
             "a path that carries jumbo frames, or a lower path MTU"});
   } else if (flow().peer != kNoFlow && now_.answered < newest.position + LeastSpan(newest) &&
              now_.answered > now_.dropped_until &&

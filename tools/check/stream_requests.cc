@@ -2,9 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "roce/mix.h"
+#include "roce/units.h"
 #include "tools/check/frame_rules.h"
 #include "tools/check/stream.h"
-#include "tools/check/units.h"
 
 namespace uroce::check {
 namespace {
@@ -268,7 +268,7 @@ void Stream::OnRepeat(const Seen& seen, const Request& request, Request& earlier
     earlier.length = request.length;
     earlier.maybe_partial = true;
   }
-  ++earlier.sightings;
+  ++earlier.times_seen;
   earlier.sent = seen.time;
   now_.previous = position;
 }
@@ -344,10 +344,10 @@ void Stream::OnRewind(const Seen& seen, Position position, const Request* earlie
   } else if (IsReliable()) {
     traffic_.lost_to_timeout += lost;
   }
-  Report(Place::Of(seen),
-         {Rule::kRetransmission,
-          StrCat("PSN ", seen.psn.value(), " comes again ", cause, ", ", TimeText(lost), " later"),
-          "", now_.prompt ? now_.prompt->place.frame : 0});
+  Report(Place::Of(seen), {Rule::kRetransmission,
+                           StrCat("PSN ", seen.psn.value(), " comes again ", cause, ", ",
+                                  roce::FormatDuration(lost), " later"),
+                           "", now_.prompt ? now_.prompt->place.frame : 0});
 
   now_.going_back.reset();
   if (now_.prompt && !after_rnr && !seen.displaced && position == now_.prompt->position) {
@@ -379,8 +379,9 @@ void Stream::CheckRnrWait(const Seen& seen, const Request& earlier) {
   if (!early || (since_last_try < kLatestDuplicate && !early_again)) return;
   Report(Place::Of(seen),
          {Rule::kRnrWait,
-          StrCat("PSN ", seen.psn.value(), " comes again ", TimeText(waited), " after the RNR NAK"),
-          StrCat("a wait of at least ", TimeText(*nak.rnr_wait)), nak.place.frame});
+          StrCat("PSN ", seen.psn.value(), " comes again ", roce::FormatDuration(waited),
+                 " after the RNR NAK"),
+          StrCat("a wait of at least ", roce::FormatDuration(*nak.rnr_wait)), nak.place.frame});
 }
 
 // A packet that filled a hole was merely late, unless its successors follow it again.

@@ -3,9 +3,9 @@
 #include "absl/strings/str_cat.h"
 #include "roce/limits.h"
 #include "roce/transport/qp_attributes.h"
+#include "roce/units.h"
 #include "tools/check/frame_rules.h"
 #include "tools/check/stream.h"
-#include "tools/check/units.h"
 
 namespace uroce::check {
 namespace {
@@ -97,13 +97,13 @@ void Stream::OnResponse(const Seen& seen) {
   const bool fresh = position >= now_.answered;
   // A stale response that nothing asked for may be meant for the next user of the QP number.
   if (!is_ack && request != nullptr && MayJudgeResponses() &&
-      (fresh || !rested || request->sightings > 1 || flow().paired_by == PairedBy::kCm)) {
+      (fresh || !rested || request->times_seen > 1 || flow().paired_by == PairedBy::kCm)) {
     if (std::optional<Claim> claim = CheckAnswer(seen, position, *request)) {
       all_.findings.Add(seen.flow, Place::Of(seen), *std::move(claim));
     }
   }
   if (fresh) {
-    if (request != nullptr && request->position == position && request->sightings == 1) {
+    if (request != nullptr && request->position == position && request->times_seen == 1) {
       Record(traffic_.ack_latency, seen.time - request->sent);
     }
     return Advance(seen, position, request);
@@ -138,7 +138,7 @@ void Stream::OnNak(const Seen& seen, Position position) {
     if (!stale) now_.prompt = {position, place, wait};
     Report(place, {Rule::kRnr,
                    StrCat("the responder is not ready for PSN ", seen.psn.value(),
-                          ", and asks for a wait of ", TimeText(wait)),
+                          ", and asks for a wait of ", roce::FormatDuration(wait)),
                    "", evidence});
   } else if (out_of_sequence) {
     if (!stale) now_.prompt = {position, place, std::nullopt};
@@ -170,7 +170,7 @@ void Stream::Advance(const Seen& seen, Position last, const Request* request) {
   if (request != nullptr) {
     now_.largest_answered = std::max(now_.largest_answered, request->payload_bytes);
     const std::optional<Mark> nak = std::exchange(now_.fatal_nak, std::nullopt);
-    if (nak && request->frame < nak->place.frame && request->sightings == 1 && !brings_data &&
+    if (nak && request->frame < nak->place.frame && request->times_seen == 1 && !brings_data &&
         MayJudgeResponses()) {
       all_.findings.Add(
           seen.flow, place,
@@ -193,7 +193,8 @@ void Stream::CheckMsn(const Seen& seen, const Tally& tally, const Request* reque
     range->most += tally.messages + tally.doubtful;
   }
   if (!seen.info().Has(roce::kAeth) || !seen.has_headers || request == nullptr ||
-      request->sightings > 1 || request->position <= now_.disturbed_until || !MayJudgeResponses()) {
+      request->times_seen > 1 || request->position <= now_.disturbed_until ||
+      !MayJudgeResponses()) {
     return;
   }
   const Request& newest = now_.history.requests().back();
@@ -232,7 +233,7 @@ void Stream::CheckGoBackN(const Seen& seen, Position last) {
       requests.begin() + static_cast<ptrdiff_t>(now_.history.IndexAfter(back.position));
   const auto end = requests.begin() + static_cast<ptrdiff_t>(now_.history.IndexAfter(back.end));
   if (end - first < kPacketsThatProveSelectiveRepeat ||
-      std::any_of(first, end, [](const Request& request) { return request.sightings > 1; })) {
+      std::any_of(first, end, [](const Request& request) { return request.times_seen > 1; })) {
     return;
   }
   all_.findings.Add(seen.flow, Place::Of(seen),
@@ -314,7 +315,7 @@ std::optional<Claim> Stream::CheckReadResponse(const Seen& seen, Position positi
   const bool final = ReadMtu() == 0 || index == LeastSpan(read) - 1;
   if (final && !info.Has(kLast)) return out_of_place("a last or only packet");
   // A repeat may ask for less than the rest.
-  const bool may_end_early = read.sightings > 1;
+  const bool may_end_early = read.times_seen > 1;
   if (!final) {
     if (!info.Has(kLast) || may_end_early) return std::nullopt;
     return out_of_place("a first or middle packet");

@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "roce/units.h"
 #include "tools/check/formats.h"
-#include "tools/check/units.h"
 #include "tools/report/junit.h"
 #include "tools/report/terminal.h"
 
@@ -35,8 +35,8 @@ constexpr Section kSections[] = {{Class::kNotChecked, "Not checked", Colour::kBo
                                  {Class::kViolation, "Violations", Colour::kRed, 10}};
 
 std::string LatencyText(const Latency& latency) {
-  return StrCat("mean ", TimeText(latency.mean()), ", from ", TimeText(latency.least), " to ",
-                TimeText(latency.most));
+  return StrCat("mean ", roce::FormatDuration(latency.mean()), ", from ",
+                roce::FormatDuration(latency.least), " to ", roce::FormatDuration(latency.most));
 }
 
 std::string OperationsText(const Traffic& traffic) {
@@ -55,7 +55,7 @@ std::string OperationsText(const Traffic& traffic) {
 std::string TimeLostText(const Traffic& traffic) {
   std::vector<std::string> parts;
   const auto add = [&parts](Duration lost, const char* cause) {
-    if (lost > Duration{}) parts.push_back(StrCat(TimeText(lost), " to ", cause));
+    if (lost > Duration{}) parts.push_back(StrCat(roce::FormatDuration(lost), " to ", cause));
   };
   add(traffic.lost_to_loss, "loss");
   add(traffic.lost_to_timeout, "timeouts");
@@ -70,10 +70,10 @@ std::string TrafficText(const End& end) {
   Rows rows = {{"operations", OperationsText(traffic)},
                {"packets", StrCat(Count(traffic.packets, "request"), " (", traffic.retransmitted,
                                   " retransmitted), ", Count(traffic.responses, "response"))},
-               {"data", Scaled(static_cast<double>(traffic.bytes), {"B", "kB", "MB", "GB", "TB"})}};
+               {"data", roce::FormatBytes(static_cast<double>(traffic.bytes))}};
   if (const double goodput = traffic.goodput_bits_per_second(); goodput > 0) {
-    StrAppend(&rows.back()[1], " in ", TimeText(traffic.end - traffic.start), ", goodput ",
-              Scaled(goodput, {"b/s", "kb/s", "Mb/s", "Gb/s"}));
+    StrAppend(&rows.back()[1], " in ", roce::FormatDuration(traffic.end - traffic.start),
+              ", goodput ", roce::FormatRate(goodput));
   }
   if (traffic.path_mtu != 0) rows.push_back({"path MTU", StrCat(traffic.path_mtu, " B")});
   if (traffic.ack_latency.count > 0)

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "roce/units.h"
 #include "roce/wire/bytes.h"
 #include "tools/conform/protocol.h"
 
@@ -95,15 +96,15 @@ std::vector<std::pair<std::string, uint64_t>> NamesOf(const Kind& kind) {
 }
 
 std::optional<uint64_t> ParseTime(std::string_view text) {
-  constexpr std::pair<std::string_view, uint64_t> kUnits[] = {
-      {"us", 1}, {"ms", 1000}, {"s", 1'000'000}};
-  for (const auto& [unit, scale] : kUnits) {
-    if (!text.ends_with(unit)) continue;
-    text.remove_suffix(unit.size());
-    const std::optional<uint64_t> count = ParseNumber(text, kMaxMicroseconds / scale);
-    return count ? std::optional(*count * scale) : std::nullopt;
-  }
-  return std::nullopt;
+  // Like any number in a script, the count may be hexadecimal.
+  const size_t unit = std::min(text.find_first_of("ums"), text.size());
+  const std::optional<uint64_t> count = ParseNumber(text.substr(0, unit), UINT64_MAX);
+  const roce::Parsed<roce::Duration> time =
+      roce::ParseDuration(count ? std::to_string(*count).append(text.substr(unit)) : text);
+  const auto whole = std::chrono::floor<std::chrono::microseconds>(time.value);
+  const uint64_t microseconds = whole.count();
+  if (!time.ok() || whole != time.value || microseconds > kMaxMicroseconds) return std::nullopt;
+  return microseconds;
 }
 
 std::optional<uint64_t> ParseValue(const Kind& kind, const std::string& text) {
@@ -121,7 +122,7 @@ std::optional<uint64_t> ParseValue(const Kind& kind, const std::string& text) {
 }
 
 std::string Allowed(const Kind& kind) {
-  if (kind.form == Form::kTime) return "a whole number of us, ms or s, such as 20ms, up to 60s";
+  if (kind.form == Form::kTime) return "a time such as 20ms, in whole microseconds up to 60s";
   if (kind.form == Form::kPsn) return StrCat("from -", kHalfPsnSpace, " to ", kHalfPsnSpace - 1);
   if (kind.form != Form::kName) return StrCat("a number from 0 to ", kind.most);
   std::vector<std::string> names;

@@ -39,19 +39,6 @@ void AddWithPrefix(const std::string& prefix, const Metrics& added, Metrics& met
   }
 }
 
-std::string ThreeDigits(double value) {
-  return absl::StrFormat("%.*f", value >= 99.95 ? 0 : (value >= 9.995 ? 1 : 2), value);
-}
-
-// Each of `units` is 1000 times the one before.
-std::string Scaled(double value, std::initializer_list<const char*> units) {
-  if (value == 0) return "0";
-  const char* const* unit = units.begin();
-  for (; value >= 999.5 && unit + 1 != units.end(); ++unit) value /= 1000;
-  const bool whole = std::abs(value - std::round(value)) < 1e-9;
-  return StrCat(whole ? absl::StrFormat("%.0f", value) : ThreeDigits(value), " ", *unit);
-}
-
 std::string WithCommas(double value) {
   std::string digits = absl::StrFormat("%.0f", value);
   for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
@@ -167,19 +154,21 @@ StatusOr<Metric> FindMetric(const fabric::Result& result, const std::string& nam
 
 std::string Format(double value, Unit unit) {
   if (std::isnan(value)) return "-";
+  if (value == 0 && (unit == kBytes || unit == kRate || unit == kSeconds)) return "0";
   switch (unit) {
     case kCount:
-      return value == std::floor(value) || value >= 100 ? WithCommas(value) : ThreeDigits(value);
+      return value == std::floor(value) || value >= 100 ? WithCommas(value)
+                                                        : roce::FormatNumber(value);
     case kBytes:
-      return Scaled(std::round(value), {"B", "KB", "MB", "GB", "TB"});
+      return roce::FormatBytes(value);
     case kRate:
-      return Scaled(value, {"b/s", "Kb/s", "Mb/s", "Gb/s", "Tb/s"});
+      return roce::FormatRate(value);
     case kSeconds:
-      return Scaled(value * 1e9, {"ns", "µs", "ms", "s"});
+      return roce::FormatDuration(std::chrono::duration<double>(value));
     case kShare:
       return absl::StrFormat("%.1f%%", 100 * value);
     case kRatio:
-      return value <= 1 ? absl::StrFormat("%.3f", value) : ThreeDigits(value);
+      return value <= 1 ? absl::StrFormat("%.3f", value) : roce::FormatNumber(value);
     case kFlag:
       break;
   }

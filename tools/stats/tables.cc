@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "roce/explain/describe.h"
-#include "tools/check/units.h"
+#include "roce/units.h"
 
 namespace uroce::stats {
 namespace {
@@ -31,20 +31,14 @@ std::string Ascii(std::string text) {
 }
 
 std::string Figure(double count) {
-  if (count < 100'000) return absl::StrFormat("%.0f", count);
-  std::string text = check::Scaled(count, {"", "k", "M", "G", "T"});
-  std::erase(text, ' ');
-  return text;
+  return count < 100'000 ? absl::StrFormat("%.0f", count) : roce::FormatCount(count);
 }
 std::string Figure(uint64_t count) { return Figure(static_cast<double>(count)); }
 
-std::string BitRate(double bits) {
-  return bits == 0 ? "0" : check::Scaled(bits, {"b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s"});
-}
+std::string BitRate(double bits) { return bits == 0 ? "0" : roce::FormatRate(bits); }
 
 std::string Size(uint64_t bytes) {
-  if (bytes == 0) return "0";
-  return check::Scaled(static_cast<double>(bytes), {"B", "kB", "MB", "GB", "TB", "PB"});
+  return bytes == 0 ? "0" : roce::FormatBytes(static_cast<double>(bytes));
 }
 
 uint64_t DropsIn(const roce::Counters& counters) {

@@ -1,4 +1,4 @@
-#include "tests/data_checker/link.h"
+#include "tests/data_checker/control_socket.h"
 
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -52,31 +52,31 @@ bool Connect(int fd, const addrinfo& address) {
 
 }  // namespace
 
-Link::Link(int fd, const Options& options) : fd_(fd) {
+ControlSocket::ControlSocket(int fd, const Options& options) : fd_(fd) {
   SetOption(fd, IPPROTO_TCP, TCP_NODELAY, 1);
   LimitWaits(fd, options);
 }
 
-Link::~Link() {
+ControlSocket::~ControlSocket() {
   if (fd_ >= 0) close(fd_);
 }
 
-std::pair<Link, Link> Link::Pair(const Options& options) {
+std::pair<ControlSocket, ControlSocket> ControlSocket::Pair(const Options& options) {
   std::array<int, 2> fds{};
   if (socketpair(AF_UNIX, SOCK_STREAM, 0, fds.data()) != 0) FailWithErrno("make a socket pair");
-  return {Link(fds[0], options), Link(fds[1], options)};
+  return {ControlSocket(fds[0], options), ControlSocket(fds[1], options)};
 }
 
-void Link::CheckPeerIsAlive() const {
+void ControlSocket::CheckPeerIsAlive() const {
   char byte = 0;
   if (recv(fd_, &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 0) Fail("the peer has gone");
 }
 
-void Link::SendBytes(const void* data, size_t size) const {
+void ControlSocket::SendBytes(const void* data, size_t size) const {
   if (send(fd_, data, size, MSG_NOSIGNAL) != static_cast<ssize_t>(size)) Fail("the peer has gone");
 }
 
-void Link::ReceiveBytes(void* data, size_t size) const {
+void ControlSocket::ReceiveBytes(void* data, size_t size) const {
   for (size_t done = 0; done < size;) {
     const ssize_t received = recv(fd_, static_cast<char*>(data) + done, size - done, 0);
     if (received > 0) {
@@ -97,14 +97,14 @@ Rendezvous::Rendezvous(const Options& options) : options_(options) {
   LimitWaits(listener_, options);
 }
 
-Link Rendezvous::Meet() const {
+ControlSocket Rendezvous::Meet() const {
   if (!options_.is_server()) return Dial();
   const int fd = accept(listener_, nullptr, nullptr);
   if (fd < 0) Fail("no client came within --patience");
   return {fd, options_};
 }
 
-Link Rendezvous::Dial() const {
+ControlSocket Rendezvous::Dial() const {
   for (uint32_t dial = 0; dial < options_.patience_seconds * kDialsPerSecond; ++dial) {
     const int fd = OpenSocket(options_.server.c_str(), AF_UNSPEC, options_.tcp_port, Connect);
     if (fd >= 0) return {fd, options_};

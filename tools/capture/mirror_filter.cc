@@ -1,4 +1,4 @@
-#include "tools/capture/second_sights.h"
+#include "tools/capture/mirror_filter.h"
 
 #include <cstdlib>
 
@@ -7,9 +7,9 @@
 namespace uroce::capture {
 namespace {
 
-constexpr int64_t kFirstTwinWindowNs = 200'000;
-constexpr int64_t kSameVantageWindowNs = 1'000'000;
-constexpr int64_t kOtherVantageWindowNs = 1'000'000'000;  // Allows for two hosts' clocks.
+constexpr int64_t kFirstCopyWindowNs = 200'000;
+constexpr int64_t kSamePointWindowNs = 1'000'000;
+constexpr int64_t kOtherPointWindowNs = 1'000'000'000;  // Allows for two hosts' clocks.
 
 bool IsPartOfRead(const roce::Packet& packet) {
   const roce::Message message = packet.info().message;
@@ -22,41 +22,42 @@ bool IsNak(const roce::Packet& packet) {
 
 }  // namespace
 
-SecondSights::Direction& SecondSights::DirectionOf(const roce::Gid& from, const roce::Gid& to) {
+MirrorFilter::Direction& MirrorFilter::DirectionOf(const roce::Gid& from, const roce::Gid& to) {
   const auto low = [](const roce::Gid& gid) { return roce::Load64(&gid.bytes[8]); };
   return directions_[roce::Mix(roce::Mix(low(from)) + low(to)) % directions_.size()];
 }
 
-bool SecondSights::IsTwin(const Frame& frame, const Sighting& first, const Direction& direction) {
-  const int64_t window = direction.twins > 0 ? kSameVantageWindowNs : kFirstTwinWindowNs;
-  if (first.has_twin || std::abs(frame.time_ns - first.time_ns) > window) return false;
-  if (first.ordinal > 2 * direction.twins + 1) return false;
-  if (direction.twins > 0) return true;
+bool MirrorFilter::IsCopyAtSamePoint(const Frame& frame, const Original& first,
+                                     const Direction& direction) {
+  const int64_t window = direction.copies > 0 ? kSamePointWindowNs : kFirstCopyWindowNs;
+  if (first.has_copy || std::abs(frame.time_ns - first.time_ns) > window) return false;
+  if (first.ordinal > 2 * direction.copies + 1) return false;
+  if (direction.copies > 0) return true;
   const roce::Envelope& envelope = frame.packet.envelope;
   const Direction& reverse = DirectionOf(envelope.destination, envelope.source);
   return reverse.last_prompt <= first.number &&
          (!IsPartOfRead(frame.packet) || reverse.last_read <= first.number);
 }
 
-bool SecondSights::IsOne(const Frame& frame, const Decoded& decoded) {
+bool MirrorFilter::IsCopy(const Frame& frame, const Decoded& decoded) {
   const roce::Packet& packet = frame.packet;
   Direction& direction = DirectionOf(packet.envelope.source, packet.envelope.destination);
-  Sighting& first = sightings_[decoded.identity % sightings_.size()];
+  Original& first = originals_[decoded.identity % originals_.size()];
   const bool repeats = first.identity == decoded.identity;
   if (repeats && first.sound == frame.sound()) {
-    if (first.vantage != decoded.vantage) {
-      if (std::abs(frame.time_ns - first.time_ns) <= kOtherVantageWindowNs) return true;
-    } else if (IsTwin(frame, first, direction)) {
-      first.has_twin = true;
-      ++direction.twins;
+    if (first.capture_point != decoded.capture_point) {
+      if (std::abs(frame.time_ns - first.time_ns) <= kOtherPointWindowNs) return true;
+    } else if (IsCopyAtSamePoint(frame, first, direction)) {
+      first.has_copy = true;
+      ++direction.copies;
       return true;
     }
   }
   first = {.identity = decoded.identity,
-           .vantage = decoded.vantage,
+           .capture_point = decoded.capture_point,
            .number = frame.number,
            .time_ns = frame.time_ns,
-           .ordinal = direction.first_sights++,
+           .ordinal = direction.originals++,
            .sound = frame.sound()};
   if (repeats || IsNak(packet)) direction.last_prompt = frame.number;
   if (IsPartOfRead(packet)) direction.last_read = frame.number;

@@ -64,17 +64,17 @@ class Buffer {
 
 using Endpoint = std::unique_ptr<rdma_cm_id, void (*)(rdma_cm_id*)>;
 
-// One RC queue pair. All links on a device share a protection domain.
-class Link {
+// One RC queue pair. All connections on a device share a protection domain.
+class Connection {
  public:
   static constexpr uint32_t kSendDepth = 64;
   static constexpr uint32_t kReceiveDepth = 512;
 
   static Endpoint Listen(const char* port);
-  static std::unique_ptr<Link> Accept(const Endpoint& listener);
-  static std::unique_ptr<Link> Connect(const char* address, const char* port);
+  static std::unique_ptr<Connection> Accept(const Endpoint& listener);
+  static std::unique_ptr<Connection> Connect(const char* address, const char* port);
 
-  explicit Link(Endpoint endpoint);
+  explicit Connection(Endpoint endpoint);
 
   ibv_pd* domain() const { return endpoint_->pd; }
 

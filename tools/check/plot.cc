@@ -1,23 +1,27 @@
-#include "tools/check/page/plot.h"
+#include "tools/check/plot.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_format.h"
+#include "roce/units.h"
 #include "tools/html/axis.h"
 #include "tools/report/text.h"
 
-namespace uroce::html {
+namespace uroce::check {
 namespace {
 
 using absl::StrAppendFormat;
-using check::Sample;
+using html::Axis;
 using report::EscapeMarkup;
 
 constexpr double kWidth = 900;
 constexpr double kPlotHeight = 250;
 
 double NanosecondsOf(roce::Duration time) { return static_cast<double>(time.count()); }
+
+// Three digits would not tell neighbouring ticks and arrows apart.
+std::string TimeLabel(roce::Duration time) { return roce::FormatDuration(time, 5); }
 
 void DrawAxes(const Axis& x, const Axis& y, std::string& svg) {
   for (const double tick : y.Ticks()) {
@@ -31,7 +35,7 @@ void DrawAxes(const Axis& x, const Axis& y, std::string& svg) {
                     "<path class='grid' d='M%.1f %.0fV%.0f'/>"
                     "<text x='%.1f' y='%.0f' text-anchor='middle'>%s</text>",
                     x(tick), y.to - 8, y.from + 8, x(tick), y.from + 24,
-                    FormatDuration(roce::Duration(std::llround(tick))));
+                    TimeLabel(roce::Duration(std::llround(tick))));
   }
 }
 
@@ -58,16 +62,7 @@ void DrawSamples(std::span<const Sample> samples, const Axis& x, const Axis& y, 
 
 }  // namespace
 
-std::string FormatDuration(roce::Duration duration) {
-  const double nanoseconds = NanosecondsOf(duration);
-  constexpr std::pair<double, const char*> kUnits[] = {{1e9, "s"}, {1e6, "ms"}, {1e3, "µs"}};
-  for (const auto& [size, name] : kUnits) {
-    if (std::abs(nanoseconds) >= size) return absl::StrFormat("%.5g %s", nanoseconds / size, name);
-  }
-  return duration.count() == 0 ? "0" : absl::StrFormat("%d ns", duration.count());
-}
-
-std::string PsnPlot(const check::Traffic& traffic, std::span<const check::Finding* const> marks) {
+std::string PsnPlot(const Traffic& traffic, std::span<const Finding* const> marks) {
   if (traffic.samples.empty()) return {};
   Axis x{INFINITY, -INFINITY, 80, kWidth - 40};
   Axis y{INFINITY, -INFINITY, kPlotHeight - 36, 14};
@@ -79,22 +74,22 @@ std::string PsnPlot(const check::Traffic& traffic, std::span<const check::Findin
     widen(x, NanosecondsOf(sample.time));
     widen(y, static_cast<double>(sample.psn));
   }
-  for (const check::Finding* finding : marks) widen(x, NanosecondsOf(finding->time));
+  for (const Finding* finding : marks) widen(x, NanosecondsOf(finding->time));
 
   std::string svg = absl::StrFormat(
       "<svg class='plot' viewBox='0 0 %.0f %.0f' role='img' aria-label='PSN over time'>", kWidth,
       kPlotHeight);
   DrawAxes(x, y, svg);
-  for (const check::Finding* finding : marks) {
+  for (const Finding* finding : marks) {
     const double time = NanosecondsOf(finding->time);
     StrAppendFormat(&svg, "<path class='mark' d='M%.1f %.0fV%.0f'><title>%s</title></path>",
-                    x(time), y.to - 8, y.from + 8, EscapeMarkup(check::InfoOf(finding->rule).name));
+                    x(time), y.to - 8, y.from + 8, EscapeMarkup(InfoOf(finding->rule).name));
   }
   DrawSamples(traffic.samples, x, y, svg);
   return svg + "</svg>";
 }
 
-std::string Ladder(const check::Finding& finding, const check::Connection& connection) {
+std::string Ladder(const Finding& finding, const Connection& connection) {
   constexpr double kLeft = 150;
   constexpr double kRight = kWidth - 10;
   constexpr double kRow = 28;
@@ -108,7 +103,7 @@ std::string Ladder(const check::Finding& finding, const check::Connection& conne
       kWidth, height, kLeft - 12, kLeft, EscapeMarkup(NameOf(connection.ends[0])), kRight,
       EscapeMarkup(NameOf(connection.ends[1])), kLeft, height, kRight, height);
   double y = kRow - 4;
-  for (const check::Arrow& arrow : finding.ladder) {
+  for (const Arrow& arrow : finding.ladder) {
     y += kRow;
     const auto named = std::find(finding.frames.begin(), finding.frames.end(), arrow.frame);
     const char* style = named == finding.frames.end()     ? "other"
@@ -120,7 +115,7 @@ std::string Ladder(const check::Finding& finding, const check::Connection& conne
                     "<text x='%.0f' y='%.0f' text-anchor='end'>%s</text>"
                     "<path d='M%.0f %.0fH%.0fm%.0f -4l%.0f 4l%.0f 4'/>"
                     "<text x='%.0f' y='%.0f' text-anchor='%s'>%s</text></g>",
-                    style, y, arrow.frame, kLeft - 12, y, FormatDuration(arrow.time),
+                    style, y, arrow.frame, kLeft - 12, y, TimeLabel(arrow.time),
                     arrow.from_a ? kLeft : kRight, y, arrow.from_a ? kRight : kLeft, back, -back,
                     back, arrow.from_a ? kLeft + 10 : kRight - 10, y - 6,
                     arrow.from_a ? "start" : "end", EscapeMarkup(arrow.text));
@@ -128,4 +123,4 @@ std::string Ladder(const check::Finding& finding, const check::Connection& conne
   return svg + "</svg>";
 }
 
-}  // namespace uroce::html
+}  // namespace uroce::check

@@ -1,20 +1,17 @@
-#include "tools/check/page/page.h"
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "tools/check/page/plot.h"
+#include "roce/units.h"
+#include "tools/check/formats.h"
+#include "tools/check/plot.h"
 #include "tools/html/head.h"
 #include "tools/report/text.h"
 
-namespace uroce::html {
+namespace uroce::check {
 namespace {
 
 using absl::StrAppend;
 using absl::StrCat;
-using check::Class;
-using check::Finding;
-using check::Result;
 using report::Count;
 using report::EscapeMarkup;
 
@@ -37,7 +34,7 @@ constexpr char kLegend[] =
     "<span class='response'>+ response</span> <span class='nak'>× NAK</span> "
     "<span class='violation'>┊ violation</span>";
 
-Class ClassOf(const Finding& finding) { return check::InfoOf(finding.rule).kind; }
+Class ClassOf(const Finding& finding) { return InfoOf(finding.rule).kind; }
 
 std::string Verdict(const Result& result) {
   const std::string verdict =
@@ -53,8 +50,8 @@ std::string Verdict(const Result& result) {
 
 std::string RuleTable(const Result& result) {
   std::string rows;
-  for (const check::RuleInfo& rule : check::kRules) {
-    const size_t index = check::IndexOf(rule.rule);
+  for (const RuleInfo& rule : kRules) {
+    const size_t index = IndexOf(rule.rule);
     if (result.counts[index] == 0) continue;
     const std::string kind(result.allowed[index] ? "allowed" : NameOf(rule.kind));
     StrAppend(&rows, "<tr><td><code>", EscapeMarkup(rule.name), "</code><td class='", kind, "'>",
@@ -68,7 +65,7 @@ std::string FindingBlock(const Result& result, const Finding& finding) {
   const bool violates = ClassOf(finding) == Class::kViolation && !finding.allowed;
   std::string block = StrCat(violates ? "<details open>" : "<details>", "<summary><code class='",
                              finding.allowed ? "dim" : std::string(NameOf(ClassOf(finding))), "'>",
-                             EscapeMarkup(check::InfoOf(finding.rule).name), "</code> ");
+                             EscapeMarkup(InfoOf(finding.rule).name), "</code> ");
   if (!finding.frames.empty()) {
     StrAppend(&block, "<span class='dim'>", finding.frames.size() == 1 ? "frame " : "frames ",
               absl::StrJoin(finding.frames, ", "), "</span> ");
@@ -79,7 +76,7 @@ std::string FindingBlock(const Result& result, const Finding& finding) {
               "</p>");
   }
   if (finding.connection) {
-    const check::Connection& connection = result.connections[*finding.connection];
+    const Connection& connection = result.connections[*finding.connection];
     StrAppend(&block, "<p><a href='#connection-", *finding.connection, "'>",
               EscapeMarkup(NameOf(connection)), "</a></p>");
     if (!finding.ladder.empty()) block += Ladder(finding, connection);
@@ -93,16 +90,15 @@ std::string FindingSection(const Result& result, Class kind, const char* title) 
     if (ClassOf(finding) == kind) blocks += FindingBlock(result, finding);
   }
   if (blocks.empty()) return {};
-  for (const check::RuleInfo& rule : check::kRules) {
-    if (rule.kind != kind || result.counts[IndexOf(rule.rule)] <= check::kMaxFindingsPerRule)
-      continue;
-    StrAppend(&blocks, "<p class='dim'>Only the first ", check::kMaxFindingsPerRule, " of <code>",
+  for (const RuleInfo& rule : kRules) {
+    if (rule.kind != kind || result.counts[IndexOf(rule.rule)] <= kMaxFindingsPerRule) continue;
+    StrAppend(&blocks, "<p class='dim'>Only the first ", kMaxFindingsPerRule, " of <code>",
               EscapeMarkup(rule.name), "</code> are listed.</p>");
   }
   return StrCat("<h2>", title, "</h2>", blocks);
 }
 
-std::string Operations(const check::Traffic& traffic) {
+std::string Operations(const Traffic& traffic) {
   const std::pair<uint64_t, const char*> counts[] = {{traffic.sends, "send"},
                                                      {traffic.writes, "write"},
                                                      {traffic.reads, "read"},
@@ -115,29 +111,29 @@ std::string Operations(const check::Traffic& traffic) {
   return absl::StrJoin(parts, ", ");
 }
 
-std::string TrafficTable(const check::Connection& connection) {
-  const auto mean = [](const check::Latency& latency) {
-    return latency.count == 0 ? "–" : FormatDuration(latency.mean());
+std::string TrafficTable(const Connection& connection) {
+  const auto mean = [](const Latency& latency) {
+    return latency.count == 0 ? "–" : roce::FormatDuration(latency.mean());
   };
   std::string table =
       "<table><tr><th>From<th>Operations<th>Bytes<th>Goodput<th>Mean ACK<th>Mean NAK"
       "<th>Lost to loss, timeouts, RNR, reordering";
-  for (const check::End& end : connection.ends) {
-    const check::Traffic& traffic = end.traffic;
+  for (const End& end : connection.ends) {
+    const Traffic& traffic = end.traffic;
     if (traffic.packets == 0) continue;
     absl::StrAppendFormat(
         &table, "<tr><td>%s<td>%s<td>%d<td>%.3g Gb/s<td>%s<td>%s<td>%s, %s, %s, %s",
         EscapeMarkup(NameOf(end)), Operations(traffic), traffic.bytes,
         traffic.goodput_bits_per_second() / 1e9, mean(traffic.ack_latency),
-        mean(traffic.nak_latency), FormatDuration(traffic.lost_to_loss),
-        FormatDuration(traffic.lost_to_timeout), FormatDuration(traffic.lost_to_rnr),
-        FormatDuration(traffic.lost_to_reordering));
+        mean(traffic.nak_latency), roce::FormatDuration(traffic.lost_to_loss),
+        roce::FormatDuration(traffic.lost_to_timeout), roce::FormatDuration(traffic.lost_to_rnr),
+        roce::FormatDuration(traffic.lost_to_reordering));
   }
   return table + "</table>";
 }
 
 std::string ConnectionBlock(const Result& result, size_t index) {
-  const check::Connection& connection = result.connections[index];
+  const Connection& connection = result.connections[index];
   std::vector<const Finding*> violations;
   for (const Finding& finding : result.findings) {
     if (finding.connection == index && ClassOf(finding) == Class::kViolation && !finding.allowed) {
@@ -146,7 +142,7 @@ std::string ConnectionBlock(const Result& result, size_t index) {
   }
   std::string block = StrCat("<h3 id='connection-", index, "'>", EscapeMarkup(NameOf(connection)),
                              "</h3>", TrafficTable(connection));
-  for (const check::End& end : connection.ends) {
+  for (const End& end : connection.ends) {
     const std::string plot = PsnPlot(end.traffic, violations);
     if (plot.empty()) continue;
     StrAppend(&block, "<figure>", plot, "<figcaption>Requests of ", EscapeMarkup(NameOf(end)),
@@ -158,9 +154,9 @@ std::string ConnectionBlock(const Result& result, size_t index) {
 
 }  // namespace
 
-std::string Render(const Result& result) {
+std::string ToHtml(const Result& result) {
   const std::string file = EscapeMarkup(result.file);
-  std::string page = StrCat(kHead, kStyle, "<title>uroce check: ", file, "</title><h1>", file,
+  std::string page = StrCat(html::kHead, kStyle, "<title>uroce check: ", file, "</title><h1>", file,
                             "</h1>", Verdict(result), RuleTable(result),
                             FindingSection(result, Class::kViolation, "Violations"));
   for (const std::string& warning : result.warnings) {
@@ -179,4 +175,4 @@ std::string Render(const Result& result) {
                 FindingSection(result, Class::kNotChecked, "Not checked"), "</html>\n");
 }
 
-}  // namespace uroce::html
+}  // namespace uroce::check

@@ -1,4 +1,4 @@
-#include "examples/channels/link.h"
+#include "examples/channels/connection.h"
 
 #include <array>
 #include <string>
@@ -22,8 +22,8 @@ Endpoint CreateEndpoint(const char* address, const char* port) {
     throw std::runtime_error("cannot resolve the address and port");
   }
   const std::unique_ptr<rdma_addrinfo, void (*)(rdma_addrinfo*)> owner(found, rdma_freeaddrinfo);
-  ibv_qp_init_attr queue_pair = {.cap = {.max_send_wr = Link::kSendDepth,
-                                         .max_recv_wr = Link::kReceiveDepth,
+  ibv_qp_init_attr queue_pair = {.cap = {.max_send_wr = Connection::kSendDepth,
+                                         .max_recv_wr = Connection::kReceiveDepth,
                                          .max_send_sge = 1,
                                          .max_recv_sge = 1,
                                          .max_inline_data = sizeof(uint64_t)}};
@@ -70,29 +70,29 @@ ibv_sge Buffer::Piece(size_t first, size_t count) const {
           .lkey = region_->lkey};
 }
 
-Endpoint Link::Listen(const char* port) {
+Endpoint Connection::Listen(const char* port) {
   Endpoint listener = CreateEndpoint(nullptr, port);
   Check(rdma_listen(listener.get(), kBacklog) == 0, "rdma_listen");
   return listener;
 }
 
-std::unique_ptr<Link> Link::Accept(const Endpoint& listener) {
+std::unique_ptr<Connection> Connection::Accept(const Endpoint& listener) {
   rdma_cm_id* id = nullptr;
   Check(rdma_get_request(listener.get(), &id) == 0, "rdma_get_request");
-  auto link = std::make_unique<Link>(Endpoint(id, rdma_destroy_ep));
+  auto connection = std::make_unique<Connection>(Endpoint(id, rdma_destroy_ep));
   Check(rdma_accept(id, nullptr) == 0, "rdma_accept");
-  link->Greet();
-  return link;
+  connection->Greet();
+  return connection;
 }
 
-std::unique_ptr<Link> Link::Connect(const char* address, const char* port) {
-  auto link = std::make_unique<Link>(CreateEndpoint(address, port));
-  Check(rdma_connect(link->endpoint_.get(), nullptr) == 0, "rdma_connect");
-  link->Greet();
-  return link;
+std::unique_ptr<Connection> Connection::Connect(const char* address, const char* port) {
+  auto connection = std::make_unique<Connection>(CreateEndpoint(address, port));
+  Check(rdma_connect(connection->endpoint_.get(), nullptr) == 0, "rdma_connect");
+  connection->Greet();
+  return connection;
 }
 
-Link::Link(Endpoint endpoint)
+Connection::Connection(Endpoint endpoint)
     : endpoint_(std::move(endpoint)),
       outgoing_(domain(), kScratchWords),
       incoming_(domain(), kScratchWords) {
@@ -101,7 +101,7 @@ Link::Link(Endpoint endpoint)
 
 // An exchange may come before its receive is posted, and by default the retry takes 655 ms. Each
 // end shortens that, and says when it has.
-void Link::Greet() {
+void Connection::Greet() {
   constexpr uint8_t kCodeOf640Microseconds = 12;
   ibv_qp_attr attributes = {.min_rnr_timer = kCodeOf640Microseconds};
   CheckVerb(ibv_modify_qp(endpoint_->qp, &attributes, IBV_QP_MIN_RNR_TIMER), "ibv_modify_qp");
@@ -109,26 +109,26 @@ void Link::Greet() {
   WaitForReceive();
 }
 
-void Link::Send(ibv_sge from) { Post({.opcode = IBV_WR_SEND}, from); }
+void Connection::Send(ibv_sge from) { Post({.opcode = IBV_WR_SEND}, from); }
 
-void Link::Write(ibv_sge from, Remote to) { Post(OneSided(IBV_WR_RDMA_WRITE, to), from); }
+void Connection::Write(ibv_sge from, Remote to) { Post(OneSided(IBV_WR_RDMA_WRITE, to), from); }
 
-void Link::WriteWord(uint64_t value, Remote to) {
+void Connection::WriteWord(uint64_t value, Remote to) {
   Post(OneSided(IBV_WR_RDMA_WRITE, to, IBV_SEND_INLINE),
        {.addr = reinterpret_cast<uintptr_t>(&value), .length = sizeof value});
 }
 
-void Link::Read(ibv_sge to, Remote from) {
+void Connection::Read(ibv_sge to, Remote from) {
   Post(OneSided(IBV_WR_RDMA_READ, from), to);
   WaitForSends(0);
 }
 
-uint64_t Link::ReadWord(Remote from) {
+uint64_t Connection::ReadWord(Remote from) {
   Read(incoming_.Piece(0, 1), from);
   return incoming_[0];
 }
 
-uint64_t Link::FetchAndAdd(Remote counter, uint64_t amount) {
+uint64_t Connection::FetchAndAdd(Remote counter, uint64_t amount) {
   Post({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
         .wr = {.atomic = {.remote_addr = counter.address,
                           .compare_add = amount,
@@ -138,25 +138,25 @@ uint64_t Link::FetchAndAdd(Remote counter, uint64_t amount) {
   return incoming_[0];
 }
 
-void Link::PostReceive(ibv_sge to) {
+void Connection::PostReceive(ibv_sge to) {
   ibv_recv_wr request = {.sg_list = &to, .num_sge = 1};
   ibv_recv_wr* refused = nullptr;
   CheckVerb(ibv_post_recv(endpoint_->qp, &request, &refused), "ibv_post_recv");
 }
 
-void Link::WaitForReceive() {
+void Connection::WaitForReceive() {
   std::array<ibv_wc, 1> completion;
   WaitUntil([&] { return Poll(endpoint_->recv_cq, completion) == 1; });
 }
 
-void Link::Meet(size_t words) {
+void Connection::Meet(size_t words) {
   PostReceive(incoming_.Piece(0, kScratchWords));
   Send(outgoing_.Piece(0, words));
   WaitForSends(0);
   WaitForReceive();
 }
 
-void Link::Post(ibv_send_wr request, ibv_sge piece) {
+void Connection::Post(ibv_send_wr request, ibv_sge piece) {
   WaitForSends(kSendDepth - 1);
   request.sg_list = &piece;
   request.num_sge = piece.length == 0 ? 0 : 1;
@@ -166,7 +166,7 @@ void Link::Post(ibv_send_wr request, ibv_sge piece) {
   ++unfinished_sends_;
 }
 
-void Link::WaitForSends(uint32_t most_unfinished) {
+void Connection::WaitForSends(uint32_t most_unfinished) {
   if (unfinished_sends_ <= most_unfinished) return;
   std::array<ibv_wc, kSendDepth> completions;
   WaitUntil([&] {

@@ -9,14 +9,14 @@
 namespace uroce::tests {
 
 // A stream socket that carries the set-up between two processes. Any failure ends the process.
-class Link {
+class ControlSocket {
  public:
-  Link(int fd, const Options& options);
-  Link(Link&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  ~Link();
+  ControlSocket(int fd, const Options& options);
+  ControlSocket(ControlSocket&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  ~ControlSocket();
 
-  // The two ends of a link to a process that is yet to be forked.
-  static std::pair<Link, Link> Pair(const Options& options);
+  // The two ends of a socket to a process that is yet to be forked.
+  static std::pair<ControlSocket, ControlSocket> Pair(const Options& options);
 
   template <typename T>
   void Send(const T& value) const {
@@ -45,15 +45,15 @@ class Link {
   int fd_;
 };
 
-// Makes links between the server and the client, also in their children.
+// Makes control sockets between the server and the client, also in their children.
 class Rendezvous {
  public:
   explicit Rendezvous(const Options& options);
 
-  Link Meet() const;
+  ControlSocket Meet() const;
 
  private:
-  Link Dial() const;
+  ControlSocket Dial() const;
 
   const Options& options_;
   int listener_ = -1;
