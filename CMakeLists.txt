@@ -13,6 +13,7 @@ include(cmake/targets.cmake)
 include(cmake/invariants.cmake)
 
 add_subdirectory(roce)
+add_subdirectory(faults)
 add_subdirectory(sim)
 add_subdirectory(pmd)
 add_subdirectory(capture_file)

@@ -41,6 +41,7 @@ function(uroce_add_sanitized_target)
     set(programs uroce-engine uroce)
     # Optimising instrumented code takes longer than it saves, except where every packet passes.
     target_compile_options(uroce_roce PRIVATE -Og)
+    target_compile_options(uroce_faults PRIVATE -Og)
     target_compile_options(uroce_sim PRIVATE -Og)
     # These are mostly the templates of libraries, where a check of each pointer is slow to compile.
     list(TRANSFORM tests APPEND _tests OUTPUT_VARIABLE test_programs)

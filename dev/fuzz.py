@@ -38,12 +38,12 @@ FUZZERS = {
     "frames": Fuzzer(256),
     "cm": Fuzzer(384),
     # Its engine outlives each input, so leaks are looked for only at the end.
-    "control": Fuzzer(256, ("sim/faults.cc", "pmd/ipc/settings/settings.cc"), (), ("-detect_leaks=0",)),
+    "control": Fuzzer(256, ("faults/language.cc", "pmd/ipc/settings/settings.cc"), (), ("-detect_leaks=0",)),
     "rdma_cm": Fuzzer(256),
     "captures": Fuzzer(4096, ("capture_file/marks.h",), MAGICS),
     "scripts": Fuzzer(1024, ("tools/conform/script.cc", "tools/conform/fields.cc",
                              "tools/conform/packets.cc"), NUMBERS),
-    "faults": Fuzzer(256, ("sim/faults.cc", UNITS), NUMBERS),
+    "faults": Fuzzer(256, ("faults/language.cc", UNITS), NUMBERS),
     "scenarios": Fuzzer(2048, ("tools/simulate/scenario_keys.cc", "tools/simulate/metrics.cc",
                                "tools/replay/setup.cc", UNITS), NUMBERS),
 }

@@ -13,7 +13,7 @@ target_link_libraries(uroce_ipc PUBLIC uroce_roce PRIVATE ${CMAKE_DL_LIBS})
 
 uroce_sources(sources cm engine net server sysfs)
 add_library(uroce_pmd STATIC ${sources})
-target_link_libraries(uroce_pmd PUBLIC uroce_ipc uroce_capture_file uroce_sim dpdk)
+target_link_libraries(uroce_pmd PUBLIC uroce_ipc uroce_capture_file uroce_faults dpdk)
 
 uroce_sources(lifetime_sources lifetime)
 add_executable(uroce-engine engine_main.cc ${lifetime_sources})

@@ -1,6 +1,5 @@
 #include "sim/node.h"
 
-#include "roce/explain/describe.h"
 #include "roce/wire/icrc.h"
 
 namespace uroce::sim {
@@ -27,12 +26,7 @@ roce::Link& Node::LinkTo(const roce::Path& path, uint32_t /*destination_qp*/) {
 }
 
 void Node::Raise(roce::AsyncEvent event, void* /*owner*/) {
-  if (events_.size() < kMaxRecords) events_.push_back(event);
-}
-
-void Node::Explain(uint32_t qp, const roce::Reason& reason) {
-  if (explanations_.size() < kMaxRecords)
-    explanations_.push_back(ExplanationOf(qp, reason).message);
+  if (events_.size() < kMaxEvents) events_.push_back(event);
 }
 
 }  // namespace uroce::sim

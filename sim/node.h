@@ -1,18 +1,17 @@
 #pragma once
 
 #include <map>
-#include <string>
 #include <vector>
 
 #include "roce/transport/adapter.h"
 
 namespace uroce::sim {
 
-// A simulated machine with one adapter.
+// A machine with one adapter and no network: its user brings the links and the frames.
 class Node : public roce::Host {
  public:
-  // The first of the lines that explain failures are kept, and as many events.
-  static constexpr size_t kMaxRecords = 1024;
+  // Only the first events are kept.
+  static constexpr size_t kMaxEvents = 1024;
 
   Node(const roce::Gid& address, const roce::Mac& mac, uint64_t seed)
       : address_(address), mac_(mac), adapter_(*this, dma_, counters_, seed) {}
@@ -21,7 +20,6 @@ class Node : public roce::Host {
   roce::Adapter& adapter() { return adapter_; }
   const roce::Counters& counters() const { return counters_; }
   const std::vector<roce::AsyncEvent>& events() const { return events_; }
-  const std::vector<std::string>& explanations() const { return explanations_; }
 
   uint32_t NewQpNumber() { return next_qp_number_++; }
   roce::Path PathTo(const Node& peer) const;
@@ -33,7 +31,7 @@ class Node : public roce::Host {
   roce::Link& LinkTo(const roce::Path& path, uint32_t destination_qp) override;
   void Raise(roce::AsyncEvent event, void* owner) override;
   void NotifyCompletion(void* /*cq_owner*/) override {}
-  void Explain(uint32_t qp, const roce::Reason& reason) override;
+  void Explain(uint32_t /*qp*/, const roce::Reason& /*reason*/) override {}
 
  private:
   class Nowhere : public roce::Link {
@@ -49,7 +47,6 @@ class Node : public roce::Host {
   std::map<roce::Gid, roce::Link*> routes_;
   Nowhere nowhere_;
   std::vector<roce::AsyncEvent> events_;
-  std::vector<std::string> explanations_;
   roce::Dma dma_;
   roce::Counters counters_;
   roce::Adapter adapter_;

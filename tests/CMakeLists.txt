@@ -14,7 +14,8 @@ function(uroce_unit_tests folder)
 endfunction()
 
 uroce_unit_tests(roce uroce_roce PkgConfig::pcap)
-uroce_unit_tests(sim uroce_sim)
+uroce_unit_tests(faults uroce_faults)
+uroce_unit_tests(sim uroce_testbed)
 uroce_unit_tests(pmd uroce_pmd)
 uroce_unit_tests(conform uroce_conform)
 

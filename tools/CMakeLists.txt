@@ -5,7 +5,7 @@ find_package(ZLIB REQUIRED)
 
 uroce_sources(sources capture report check replay html)
 add_library(uroce_analysis STATIC ${sources})
-target_link_libraries(uroce_analysis PUBLIC uroce_capture_file uroce_sim
+target_link_libraries(uroce_analysis PUBLIC uroce_capture_file
                       PRIVATE PkgConfig::pcap ZLIB::ZLIB nlohmann_json::nlohmann_json PkgConfig::toml)
 
 add_subdirectory(conform)
@@ -13,7 +13,7 @@ add_subdirectory(simulate)
 
 uroce_sources(sources command stats)
 add_executable(uroce ${sources})
-target_link_libraries(uroce PRIVATE uroce_ipc uroce_analysis CLI11::CLI11 nlohmann_json::nlohmann_json
+target_link_libraries(uroce PRIVATE uroce_ipc uroce_faults uroce_analysis CLI11::CLI11 nlohmann_json::nlohmann_json
                       PkgConfig::toml uroce_conform uroce_simulate ${CMAKE_DL_LIBS})
 # Nothing here is hot, and the libraries' templates take long to optimise.
 target_compile_options(uroce PRIVATE -O0)

@@ -10,32 +10,32 @@
 namespace uroce::pmd {
 namespace {
 
-using enum sim::FaultKind;
+using enum faults::FaultKind;
 using Action = ChangeFaults::Action;
 using Specs = std::vector<std::string>;
 
 // For a process to take a change. Only a stopped one should need so long.
 constexpr roce::Duration kPatience = std::chrono::seconds(5);
 
-static_assert(sim::kMaxRanges <= std::tuple_size_v<decltype(VerbFault::calls)>);
+static_assert(faults::kMaxRanges <= std::tuple_size_v<decltype(VerbFault::calls)>);
 
 // Whether it strikes once as its window opens, and not at a packet.
-bool IsEvent(const sim::Fault& fault) {
+bool IsEvent(const faults::Fault& fault) {
   return (fault.kind == kQpError || fault.kind == kFatal) && fault.probability == 1 &&
          !fault.limits.NamesPackets();
 }
 
-bool ShowsInProcesses(const sim::Fault& fault) {
+bool ShowsInProcesses(const faults::Fault& fault) {
   return fault.kind == kFailVerb || fault.kind == kLinkDown || IsEvent(fault);
 }
 
-bool HoldsFrames(const sim::Fault& fault) {
+bool HoldsFrames(const faults::Fault& fault) {
   return fault.kind == kDelay || fault.kind == kJitter || fault.kind == kRate ||
          fault.kind == kReorder || fault.kind == kDuplicate;
 }
 
-sim::Faults FaultsOf(const std::string& spec) {
-  return sim::ParseFaults({&spec, 1}).value_or(sim::Faults());
+faults::Faults FaultsOf(const std::string& spec) {
+  return faults::ParseFaults({&spec, 1}).value_or(faults::Faults());
 }
 
 uint64_t RandomSeed() {
@@ -56,7 +56,7 @@ FaultService::FaultService(Settings& settings, const Parts& parts)
     const Process* process = parts_.processes.Find(from.id());
     if (process == nullptr) return from.Refuse(EPROTO);
     parts_.qps.SetIdentity(process->id, introduction.identity);
-    parts_.stage.SetName(process->id, std::string(introduction.name.view()));
+    parts_.switch_faults.SetName(process->id, std::string(introduction.name.view()));
     confirmed_[process->id] = version_;
     from.Reply(NoticeFor(*process));
   });
@@ -66,20 +66,20 @@ FaultService::FaultService(Settings& settings, const Parts& parts)
     AnswerWaiters();
   });
   server.Handle<BlameFault>([this](Connection& from, const BlameFault& request, Message&) {
-    from.Reply(Empty{}, parts_.stage.Blame(request.qp));
+    from.Reply(Empty{}, parts_.switch_faults.Blame(request.qp));
   });
   parts_.direct_links.OnMoved([this] { AnswerWaiters(); });
-  parts_.stage.SetFailureHandler(std::bind_front(&FaultService::Strike, this));
+  parts_.switch_faults.SetFailureHandler(std::bind_front(&FaultService::Strike, this));
 
-  parts_.stage.SetActive(!settings_.faults.empty());
-  parts_.stage.injector().SetSeed(settings_.seed.value_or(0));
+  parts_.switch_faults.SetActive(!settings_.faults.empty());
+  parts_.switch_faults.stage().SetSeed(settings_.seed.value_or(0));
   for (const std::string& spec : settings_.faults) Add(spec, true);
   OnTimer();
 }
 
 void FaultService::OnProcessGone(ProcessId id) {
   confirmed_.erase(id);
-  parts_.stage.ForgetProcess(id);
+  parts_.switch_faults.ForgetProcess(id);
   AnswerWaiters();
 }
 
@@ -101,7 +101,7 @@ absl::StatusOr<Specs> FaultService::SpecsAfter(Action action, const Specs& given
         absl::StrCat("the fault '", spec, "' is not set",
                      nearest.empty() ? "" : absl::StrCat(": the nearest is '", nearest, "'")));
   }
-  if (const auto faults = sim::ParseFaults(wanted.faults); !faults.ok()) return faults.status();
+  if (const auto faults = faults::ParseFaults(wanted.faults); !faults.ok()) return faults.status();
   return wanted.faults;
 }
 
@@ -120,8 +120,8 @@ void FaultService::OnChange(Connection& connection, const ChangeFaults& change,
   if (change.has_seed != 0) settings_.seed = change.seed;
   if (!settings_.seed && !specs->empty()) settings_.seed = RandomSeed();
   settings_.faults = *specs;
-  parts_.stage.SetActive(!specs->empty());
-  parts_.stage.injector().SetSeed(settings_.seed.value_or(0));
+  parts_.switch_faults.SetActive(!specs->empty());
+  parts_.switch_faults.stage().SetSeed(settings_.seed.value_or(0));
   if (change.action != Action::kRemove) {
     for (const std::string& spec : given) Add(spec, false);
   }
@@ -135,12 +135,12 @@ void FaultService::OnChange(Connection& connection, const ChangeFaults& change,
 
 void FaultService::Add(const std::string& spec, bool at_start) {
   const roce::Time now = Now();
-  for (const sim::Fault& fault : FaultsOf(spec)) {
+  for (const faults::Fault& fault : FaultsOf(spec)) {
     // As the engine starts there is nothing to strike, so such a fault waits for packets.
     const bool too_early = at_start && fault.limits.window.after == roce::Duration();
     const bool on_frames = fault.kind != kFailVerb && (!IsEvent(fault) || too_early);
     entries_.push_back({fault, next_id_++, now,
-                        on_frames ? &parts_.stage.injector().Add(fault, now) : nullptr, now});
+                        on_frames ? &parts_.switch_faults.stage().Add(fault, now) : nullptr, now});
   }
 }
 
@@ -148,14 +148,16 @@ void FaultService::RemoveAllBut(const Specs& specs) {
   bool held_frames = false;
   entries_.remove_if([&](const Entry& entry) {
     if (std::ranges::count(specs, entry.fault.spec) > 0) return false;
-    if (entry.injected != nullptr) parts_.stage.injector().Remove(*entry.injected);
+    if (entry.injected != nullptr) parts_.switch_faults.stage().Remove(*entry.injected);
     if (ShowsInProcesses(entry.fault)) version_for_processes_ = version_ + 1;
     held_frames |= HoldsFrames(entry.fault);
-    parts_.stage.strikes().erase(entry.fault.spec);
+    parts_.switch_faults.strikes().erase(entry.fault.spec);
     return true;
   });
   // Or later frames would overtake them.
-  if (held_frames) parts_.frames.ReleaseAllDelayed();
+  if (!held_frames) return;
+  parts_.frames.ReleaseAllDelayed();
+  parts_.inlets.ReleaseHeldRoom();
 }
 
 void FaultService::OnTimer() {
@@ -177,7 +179,7 @@ bool FaultService::MoveWindows() {
   bool shows = false;
   for (Entry& entry : entries_) {
     if (!entry.next_change || *entry.next_change > now) continue;
-    const sim::Window& window = entry.fault.limits.window;
+    const faults::Window& window = entry.fault.limits.window;
     const roce::Duration age = *entry.next_change - entry.since;
     const std::optional<roce::Duration> next = window.NextChange(age);
     entry.next_change = next ? std::optional(entry.since + *next) : std::nullopt;
@@ -194,7 +196,7 @@ void FaultService::Announce() {
   for (const Entry& entry : entries_) {
     if (entry.fault.kind != kLinkDown || !entry.open) continue;
     for (uint32_t device = 0; device < kMaxDevices; ++device) {
-      if (sim::Fits(entry.fault.limits, {.device = device})) down |= 1U << device;
+      if (faults::Fits(entry.fault.limits, {.device = device})) down |= 1U << device;
     }
   }
   parts_.network.ForceLinksDown(down);
@@ -206,48 +208,50 @@ FaultsChanged FaultService::NoticeFor(const Process& process) const {
   FaultsChanged notice{.version = version_, .any = !entries_.empty()};
   auto* verb = notice.verbs.begin();
   for (const Entry& entry : entries_) {
-    const sim::Fault& fault = entry.fault;
+    const faults::Fault& fault = entry.fault;
     if (fault.kind != kFailVerb || !entry.open || verb == notice.verbs.end() ||
-        !sim::Fits(fault.limits, parts_.stage.EndOf(process))) {
+        !faults::Fits(fault.limits, parts_.switch_faults.EndOf(process))) {
       continue;
     }
     *verb = {entry.id, decltype(verb->verb)::Of(fault.verb), fault.error, {{{1, UINT64_MAX}}}};
-    std::ranges::transform(fault.limits.calls, verb++->calls.begin(), [](const sim::Range& range) {
-      return VerbFault::Calls{range.first, range.last};
-    });
+    std::ranges::transform(fault.limits.calls, verb++->calls.begin(),
+                           [](const faults::Range& range) {
+                             return VerbFault::Calls{range.first, range.last};
+                           });
   }
   return notice;
 }
 
-void FaultService::StrikeAll(const sim::Fault& fault) {
+void FaultService::StrikeAll(const faults::Fault& fault) {
   if (fault.kind == kFatal && fault.limits.qps.empty() && fault.limits.devices.empty()) {
     for (const auto& [id, process] : parts_.processes.all()) {
-      if (sim::Fits(fault.limits, parts_.stage.EndOf(process))) FailDevice(fault, process);
+      if (faults::Fits(fault.limits, parts_.switch_faults.EndOf(process)))
+        FailDevice(fault, process);
     }
     return;
   }
   for (const uint32_t qp : parts_.qps.OpenQps()) {
-    if (sim::Fits(fault.limits, parts_.stage.EndOf(qp))) Strike(fault, qp);
+    if (faults::Fits(fault.limits, parts_.switch_faults.EndOf(qp))) Strike(fault, qp);
   }
   parts_.downlinks.Publish();
 }
 
-void FaultService::Strike(const sim::Fault& fault, uint32_t qp) {
+void FaultService::Strike(const faults::Fault& fault, uint32_t qp) {
   const QpEntry* entry = parts_.qps.Find(qp);
   const Process* owner = entry != nullptr ? parts_.processes.Find(entry->owner) : nullptr;
   if (owner == nullptr || entry->closed) return;
   if (fault.kind == kFatal) return FailDevice(fault, *owner);
-  ++parts_.stage.strikes()[fault.spec];
-  parts_.stage.NoteFailed(qp, fault);
+  ++parts_.switch_faults.strikes()[fault.spec];
+  parts_.switch_faults.NoteFailed(qp, fault);
   const QpFault body{qp, decltype(body.spec)::Of(fault.spec)};
   parts_.downlinks.Deliver(owner->id, {RecordKind::kFault, kFailQp, BodyBytes(body)});
 }
 
-void FaultService::FailDevice(const sim::Fault& fault, const Process& process) {
+void FaultService::FailDevice(const faults::Fault& fault, const Process& process) {
   if (!failed_processes_.insert(process.id).second) return;
-  ++parts_.stage.strikes()[fault.spec];
+  ++parts_.switch_faults.strikes()[fault.spec];
   for (const uint32_t qp : parts_.qps.OpenQps()) {
-    if (parts_.qps.Find(qp)->owner == process.id) parts_.stage.NoteFailed(qp, fault);
+    if (parts_.qps.Find(qp)->owner == process.id) parts_.switch_faults.NoteFailed(qp, fault);
   }
   process.Notify(DeviceFailed{}, absl::StrCat("the fault '", fault.spec, "' struck"));
   SetTimer();
@@ -280,7 +284,7 @@ void FaultService::Answer(Connection& connection, pid_t lagging_pid) {
     absl::StrAppend(&list, spec, "\t", open ? "in force" : entry->next_change ? "waiting" : "over");
     // Calls are counted in each process, which explains those that it fails.
     if (entry->fault.kind != kFailVerb) {
-      absl::StrAppend(&list, "\tstruck ", parts_.stage.strikes()[spec]);
+      absl::StrAppend(&list, "\tstruck ", parts_.switch_faults.strikes()[spec]);
     }
     list += '\n';
   }

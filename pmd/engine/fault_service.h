@@ -9,7 +9,7 @@
 namespace uroce::pmd {
 
 // Keeps the engine's faults: it takes changes, opens and shuts their windows, and brings about
-// those that act on a device or in a process. Frames are FaultStage's business.
+// those that act on a device or in a process. Frames are SwitchFaults's business.
 class FaultService {
  public:
   struct Parts {
@@ -18,9 +18,10 @@ class FaultService {
     Network& network;
     ProcessTable& processes;
     QpTable& qps;
-    FaultStage& stage;
+    SwitchFaults& switch_faults;
     Switch& frames;
     Downlinks& downlinks;
+    Inlets& inlets;
     DirectLinks& direct_links;
   };
 
@@ -34,10 +35,10 @@ class FaultService {
 
  private:
   struct Entry {
-    sim::Fault fault;
+    faults::Fault fault;
     uint64_t id;
     roce::Time since;
-    const sim::Fault* injected;  // Null for one that does not act on frames.
+    const faults::Fault* injected;  // Null for one that does not act on frames.
     std::optional<roce::Time> next_change;
     bool open = false;
   };
@@ -57,9 +58,9 @@ class FaultService {
   bool MoveWindows();
   void Announce();
   FaultsChanged NoticeFor(const Process& process) const;
-  void StrikeAll(const sim::Fault& fault);
-  void Strike(const sim::Fault& fault, uint32_t qp);
-  void FailDevice(const sim::Fault& fault, const Process& process);
+  void StrikeAll(const faults::Fault& fault);
+  void Strike(const faults::Fault& fault, uint32_t qp);
+  void FailDevice(const faults::Fault& fault, const Process& process);
   void AnswerWaiters();
   void Answer(Connection& connection, pid_t lagging_pid);
   void SetTimer();

@@ -1,5 +1,7 @@
 #include "pmd/engine/inlets.h"
 
+#include "pmd/ipc/os/clock.h"
+
 namespace uroce::pmd {
 namespace {
 
@@ -56,6 +58,7 @@ void Inlets::RequestWakes() {
 }
 
 bool Inlets::Pull(Inlet& inlet) {
+  if (inlet.keeps_room_until != roce::Time() && inlet.keeps_room_until <= Now()) Release(inlet);
   inlet.held_up = false;
   if (!inlet.ring.Refresh() || MustWait(inlet)) return false;
   Process* peer = processes_.Find(inlet.to);
@@ -67,7 +70,8 @@ bool Inlets::Pull(Inlet& inlet) {
         peer != nullptr && !peer->downlink.Fits(record->bytes.size(), kPeerBacklogBytes);
     if (inlet.held_up) break;
     if (record->kind == RecordKind::kFrame) {
-      switch_.Accept(record->bytes, record->tag);
+      const roce::Time held_until = switch_.Accept(record->bytes, record->tag);
+      inlet.keeps_room_until = std::max(inlet.keeps_room_until, held_until);
     } else {
       OnControlRecord(inlet, *record);
     }
@@ -75,10 +79,27 @@ bool Inlets::Pull(Inlet& inlet) {
   }
   if (taken == 0) return false;
   switch_.Flush();
+  if (inlet.keeps_room_until == roce::Time()) Release(inlet);
+  return true;
+}
+
+void Inlets::Release(Inlet& inlet) {
+  inlet.keeps_room_until = {};
   if (inlet.ring.Release()) {
     if (const Process* writer = processes_.Find(inlet.from)) writer->bell.Ring();
   }
-  return true;
+}
+
+roce::Time Inlets::NextRelease() const {
+  roce::Time next = roce::kNever;
+  for (const Inlet& inlet : inlets_) {
+    if (inlet.keeps_room_until != roce::Time()) next = std::min(next, inlet.keeps_room_until);
+  }
+  return next;
+}
+
+void Inlets::ReleaseHeldRoom() {
+  for (Inlet& inlet : inlets_) Release(inlet);
 }
 
 void Inlets::OnControlRecord(const Inlet& inlet, const Record& record) {

@@ -36,6 +36,12 @@ class Inlets {
   // Has the peers whose downlinks hold a ring up ring the engine's doorbell once they have room.
   void RequestWakes();
 
+  // A slow link holds a writer back by keeping the room of the frames that have been read. This is
+  // when Poll() next has some to give back.
+  roce::Time NextRelease() const;
+  // Gives it all back now.
+  void ReleaseHeldRoom();
+
  private:
   struct Inlet {
     RingReader ring;
@@ -44,12 +50,14 @@ class Inlets {
     bool writer_gone = false;
     bool held_up = false;  // By its peer.
     bool paused = false;
+    roce::Time keeps_room_until{};  // Zero if it keeps none.
   };
 
   bool MustWait(const Inlet& inlet) const {
     return inlet.paused || (inlet.to == kEngineId && network_.Backlogged());
   }
   bool Pull(Inlet& inlet);
+  void Release(Inlet& inlet);
   void OnControlRecord(const Inlet& inlet, const Record& record);
 
   const Network& network_;

@@ -82,7 +82,7 @@ struct Nic::Parts : Resources {
         settings(std::move(initial)),
         loop(event_loop),
         qps(processes->ledger(), settings.nic.max_qp),
-        fault_stage(*processes, qps, *counters),
+        switch_faults(*processes, qps, *counters),
         groups(*network, settings.nic.max_mcast_grp),
         downlinks(*processes, *counters),
         own_frames(*counters),
@@ -90,15 +90,15 @@ struct Nic::Parts : Resources {
         steering(settings, {qps, groups, downlinks, xrc_targets, own_frames, *counters,
                             std::bind_front(&CmService::Receive, &cm)}),
         wire(settings, *network, *pool, *counters),
-        frames({*network, wire, steering, downlinks, own_frames, fault_stage, *counters}),
+        frames({*network, wire, steering, downlinks, own_frames, switch_faults, *counters}),
         inlets(
             *network, *processes, frames, downlinks,
             [this](ProcessId from, const Record& record) { xrc_targets.OnRecord(from, record); }),
         direct_links(server, *processes, inlets),
-        verbs(settings, loop, server, *network, *processes, qps, groups, fault_stage, inlets,
+        verbs(settings, loop, server, *network, *processes, qps, groups, switch_faults, inlets,
               direct_links),
-        faults(settings, {loop, server, *network, *processes, qps, fault_stage, frames, downlinks,
-                          direct_links}),
+        faults(settings, {loop, server, *network, *processes, qps, switch_faults, frames, downlinks,
+                          inlets, direct_links}),
         xrc(server, *processes, qps, xrc_targets),
         bell_watch(
             loop, processes->engine_bell().fd(), [] {}, EPOLLIN | EPOLLET),
@@ -129,8 +129,8 @@ struct Nic::Parts : Resources {
     roce::Time until{};
     if (!Poll()) {
       const std::optional<roce::Duration> interval = network->PollInterval();
-      until =
-          std::min(interval ? Now() + *interval : roce::kNever, fault_stage.delay_line().NextDue());
+      until = std::min({interval ? Now() + *interval : roce::kNever,
+                        switch_faults.delay_line().NextDue(), inlets.NextRelease()});
     }
     loop.RunOnce(until);
     bell.Arm(Attention::kNothing);
@@ -139,7 +139,7 @@ struct Nic::Parts : Resources {
   Settings settings;
   EventLoop& loop;
   QpTable qps;
-  FaultStage fault_stage;
+  SwitchFaults switch_faults;
   MulticastGroups groups;
   Downlinks downlinks;
   OwnFrames own_frames;
@@ -206,7 +206,7 @@ roce::Counters Nic::TotalCounters() const {
 roce::Time Nic::NeededUntil() const {
   return std::max(
       {parts_->qps.NeededUntil(), parts_->cm.NeededUntil(),
-       parts_->settings.HasWire() ? parts_->fault_stage.delay_line().EmptyAt() : roce::Time()});
+       parts_->settings.HasWire() ? parts_->switch_faults.delay_line().EmptyAt() : roce::Time()});
 }
 
 void Nic::StartCapture() {

@@ -19,24 +19,25 @@ constexpr int kMaxWireBursts = 128;
 
 // The sender can change a frame in its ring at any time, so only a frame that nothing here will
 // parse twice, alter or keep is left there. A process seals what it sends to the wire.
-void Switch::Accept(roce::Bytes frame, uint32_t source_qp) {
+roce::Time Switch::Accept(roce::Bytes frame, uint32_t source_qp) {
   if (capture_ != nullptr || parts_.faults.active()) {
     std::array<uint8_t, kMaxRecordBytes> copy;
     std::ranges::copy(frame, copy.begin());
     return AcceptCopy({copy.data(), frame.size()}, source_qp);
   }
   roce::Packet packet;
-  if (!Parse(frame, packet)) return;
+  if (!Parse(frame, packet)) return {};
   const std::optional<uint32_t> device = DeviceFor(packet);
   if (packet.info().Has(roce::kResponse)) {
     parts_.steering.NoteResponse(frame, packet, source_qp, parts_.wire.exists() && !device);
   }
   if (Dispatch({.bytes = frame}, packet, device, false)) parts_.wire.SendInPlace(frame);
+  return {};
 }
 
-void Switch::AcceptCopy(roce::MutableBytes frame, uint32_t source_qp) {
+roce::Time Switch::AcceptCopy(roce::MutableBytes frame, uint32_t source_qp) {
   roce::Packet packet;
-  if (!Parse(frame, packet)) return;
+  if (!Parse(frame, packet)) return {};
   const std::optional<uint32_t> device = DeviceFor(packet);
   const bool to_wire = parts_.wire.exists() && !device;
   if (packet.info().Has(roce::kResponse)) {
@@ -46,10 +47,10 @@ void Switch::AcceptCopy(roce::MutableBytes frame, uint32_t source_qp) {
       roce::LoadRaw<uint32_t>(frame.last(roce::kIcrcBytes).data()) == 0) {
     roce::SealFrame(frame);
   }
-  Pass(frame, packet, {source_qp, device});
+  return Pass(frame, packet, {source_qp, device});
 }
 
-void Switch::AcceptFromWire(roce::MutableBytes frame) {
+void Switch::AcceptFromWire(roce::Bytes frame) {
   roce::Packet packet;
   if (!Parse(frame, packet)) return;
   if (parts_.wire.IsSound(frame, packet)) {
@@ -66,10 +67,11 @@ void Switch::Flush() {
 
 bool Switch::Poll() {
   const bool sent = SendOwnFrames();
-  const bool released = !parts_.faults.delay_line().empty() && ReleaseDelayed(Now());
+  const bool released = !parts_.faults.delay_line().empty() && ReleaseDelayed(Now(), kMaxBurst);
+  Flush();
   int wire_bursts = 0;
   for (; wire_bursts < kMaxWireBursts; ++wire_bursts) {
-    if (!parts_.wire.Receive([this](roce::MutableBytes frame) { AcceptFromWire(frame); })) break;
+    if (!parts_.wire.Receive([this](roce::Bytes frame) { AcceptFromWire(frame); })) break;
     Flush();
   }
   return sent || released || wire_bursts > 0;
@@ -82,22 +84,21 @@ bool Switch::SendOwnFrames() {
     if (!frame) break;
     AcceptCopy(frame->bytes, frame->source_qp);
   }
-  Flush();
   return count > 0;
 }
 
 void Switch::ReleaseAllDelayed() {
-  while (ReleaseDelayed(roce::kNever)) continue;
+  while (ReleaseDelayed(roce::kNever, kMaxBurst)) Flush();
+  parts_.faults.OnAllReleased();
 }
 
-bool Switch::ReleaseDelayed(roce::Time until) {
+bool Switch::ReleaseDelayed(roce::Time until, size_t most) {
   size_t count = 0;
-  for (; count < kMaxBurst; ++count) {
-    const std::optional<DelayLine::Held> held = parts_.faults.delay_line().PopDue(until);
+  for (; count < most; ++count) {
+    const auto held = parts_.faults.delay_line().PopDue(until);
     if (!held) break;
-    Emerge(held->frame, held->passage);
+    Emerge(held->frame, held->label);
   }
-  Flush();
   return count > 0;
 }
 
@@ -114,32 +115,35 @@ std::optional<uint32_t> Switch::DeviceFor(const roce::Packet& packet) const {
   return destination.IsMulticast() ? std::nullopt : parts_.network.OwnerOf(destination);
 }
 
-void Switch::Pass(roce::MutableBytes frame, const roce::Packet& packet,
-                  const FaultStage::Way& way) {
+roce::Time Switch::Pass(roce::Bytes frame, const roce::Packet& packet,
+                        const SwitchFaults::Way& way) {
   if (parts_.faults.active()) {
-    const std::optional<Passage> passage = parts_.faults.Apply(frame, packet, way, capture_);
-    if (passage) Emerge(frame, *passage);
-    return;
+    const roce::Time now = Now();
+    const roce::Time held_until = parts_.faults.Apply(frame, packet, way, now, capture_);
+    // Through the line even with no delay, or it would overtake frames that are overdue.
+    ReleaseDelayed(now, SIZE_MAX);
+    return held_until;
   }
   if (capture_ != nullptr) capture_->Record(frame);
   if (Dispatch({.bytes = frame}, packet, way.destination_device, !way.source_qp)) {
     parts_.wire.Send(frame);
   }
+  return {};
 }
 
 // The capture shows frames in the order that their receivers get them.
-void Switch::Emerge(roce::Bytes frame, const Passage& passage) {
+void Switch::Emerge(roce::Bytes frame, const SwitchFaults::Label& label) {
   roce::Packet packet;
   if (!Parse(frame, packet)) return;
-  if (capture_ != nullptr) capture_->Record(frame, passage.mark);
+  if (capture_ != nullptr) capture_->Record(frame, label.mark);
   const std::optional<uint32_t> device = DeviceFor(packet);
-  if (passage.corrupted) {
+  if (label.corrupted) {
     // Local frames have no ICRC check of their own.
-    const bool leaves = parts_.wire.exists() && !passage.from_wire && !device;
+    const bool leaves = parts_.wire.exists() && !label.from_wire && !device;
     return leaves ? parts_.wire.Send(frame) : parts_.counters.Add(Counter::kDropBadIcrc);
   }
-  const RecordKind kind = passage.finds_no_receive ? RecordKind::kFault : RecordKind::kFrame;
-  if (Dispatch({kind, kWithholdReceive, frame}, packet, device, passage.from_wire)) {
+  const RecordKind kind = label.finds_no_receive ? RecordKind::kFault : RecordKind::kFrame;
+  if (Dispatch({kind, kWithholdReceive, frame}, packet, device, label.from_wire)) {
     parts_.wire.Send(frame);
   }
 }

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "pmd/engine/capture.h"
-#include "pmd/engine/fault_stage.h"
 #include "pmd/engine/steering.h"
+#include "pmd/engine/switch_faults.h"
 #include "pmd/engine/wire.h"
 
 namespace uroce::pmd {
@@ -19,7 +19,7 @@ class Switch {
     Steering& steering;
     Downlinks& downlinks;
     OwnFrames& own_frames;
-    FaultStage& faults;
+    SwitchFaults& faults;
     roce::Counters& counters;
   };
 
@@ -30,8 +30,9 @@ class Switch {
     return capture_ != nullptr ? capture_->PrepareForMarks() : absl::OkStatus();
   }
 
-  // Takes a frame from a process's ring. Its bytes must stay in place until Flush().
-  void Accept(roce::Bytes frame, uint32_t source_qp);
+  // Takes a frame from a process's ring. Its bytes must stay in place until Flush(). Returns
+  // until when a slow link holds the sender back, which is mostly the past.
+  roce::Time Accept(roce::Bytes frame, uint32_t source_qp);
   // Ends a burst: only now do processes and the wire get what it brought.
   void Flush();
 
@@ -44,12 +45,12 @@ class Switch {
  private:
   bool Parse(roce::Bytes frame, roce::Packet& packet);
   std::optional<uint32_t> DeviceFor(const roce::Packet& packet) const;
-  void AcceptCopy(roce::MutableBytes frame, uint32_t source_qp);
-  void AcceptFromWire(roce::MutableBytes frame);
+  roce::Time AcceptCopy(roce::MutableBytes frame, uint32_t source_qp);
+  void AcceptFromWire(roce::Bytes frame);
   bool SendOwnFrames();
-  bool ReleaseDelayed(roce::Time until);
-  void Pass(roce::MutableBytes frame, const roce::Packet& packet, const FaultStage::Way& way);
-  void Emerge(roce::Bytes frame, const Passage& passage);
+  bool ReleaseDelayed(roce::Time until, size_t most);
+  roce::Time Pass(roce::Bytes frame, const roce::Packet& packet, const SwitchFaults::Way& way);
+  void Emerge(roce::Bytes frame, const SwitchFaults::Label& label);
   // Gives a frame to its local receivers. Returns whether it goes on to the wire.
   bool Dispatch(const Record& frame, const roce::Packet& packet, std::optional<uint32_t> device,
                 bool from_wire);

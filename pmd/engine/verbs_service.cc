@@ -35,7 +35,7 @@ void VerbsService::Handle(void (VerbsService::*handler)(Process&, Connection&, c
 
 VerbsService::VerbsService(const Settings& settings, EventLoop& loop, ControlServer& server,
                            Network& network, ProcessTable& processes, QpTable& qps,
-                           MulticastGroups& groups, FaultStage& faults, Inlets& inlets,
+                           MulticastGroups& groups, SwitchFaults& faults, Inlets& inlets,
                            DirectLinks& direct_links)
     : settings_(settings),
       loop_(loop),

@@ -9,7 +9,7 @@ namespace uroce::pmd {
 class VerbsService {
  public:
   VerbsService(const Settings& settings, EventLoop& loop, ControlServer& server, Network& network,
-               ProcessTable& processes, QpTable& qps, MulticastGroups& groups, FaultStage& faults,
+               ProcessTable& processes, QpTable& qps, MulticastGroups& groups, SwitchFaults& faults,
                Inlets& inlets, DirectLinks& direct_links);
 
   // Frees all that a process held, and tells the others.
@@ -41,7 +41,7 @@ class VerbsService {
   ProcessTable& processes_;
   QpTable& qps_;
   MulticastGroups& groups_;
-  FaultStage& faults_;
+  SwitchFaults& faults_;
   Inlets& inlets_;
   DirectLinks& direct_links_;
 };

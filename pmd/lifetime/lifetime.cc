@@ -1,10 +1,10 @@
 #include "pmd/lifetime/lifetime.h"
 
+#include "faults/language.h"
 #include "pmd/ipc/control/source_digest.h"
 #include "pmd/ipc/os/clock.h"
 #include "pmd/ipc/os/runtime_folder.h"
 #include "pmd/lifetime/stats_service.h"
-#include "sim/faults.h"
 
 namespace uroce::pmd {
 namespace {
@@ -175,7 +175,8 @@ std::string Lifetime::ContradictionsOf(Settings wanted) const {
   running.devices = devices.size();
   running.mtu = settings_.mtu.value_or(devices.front().ethernet_mtu);
   running.via_engine = !settings_.BypassesEngine();
-  if (sim::ParseFaults(wanted.faults) == sim::ParseFaults(running.faults)) wanted.faults.clear();
+  if (faults::ParseFaults(wanted.faults) == faults::ParseFaults(running.faults))
+    wanted.faults.clear();
   return Contradictions(wanted, running);
 }
 

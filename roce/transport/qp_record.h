@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "roce/counters.h"
+#include "roce/time.h"
 #include "roce/transport/qp_attributes.h"
 
 namespace uroce::roce {
@@ -54,6 +55,10 @@ struct alignas(64) QpRecord {
   uint32_t device = 0;
   int32_t pid = 0;
   Fate fate = Fate::kOpen;
+  // The last stretch of time in which a slow link held this QP's requests, or responses to them.
+  // It may end in the future.
+  Time held_since{};
+  Time held_until{};
 
   QpType type = QpType::kRc;
   QpState state = QpState::kReset;

@@ -11,15 +11,22 @@ using enum QpState;
 
 namespace {
 
-// The ACK timer starts when a frame is handed over, which is too early if a pause then keeps it in
-// the port. A pause of less than half the timeout leaves time enough, and must not hide a loss.
-Time EndOfPauseExcuse(const QpCore& core) {
+// The ACK timer starts when a frame is handed over, which is too early if a slow link or a pause
+// then keeps it in the port. A wait of less than half the timeout leaves time enough, and must not
+// hide a loss. Returns until when the timer must not fire.
+Time TimeoutAfterLeaving(const QpCore& core) {
   const QpAttributes& attributes = core.attributes;
-  if (attributes.path.local || attributes.timeout == 0) return {};
+  if (attributes.timeout == 0) return {};
+  const Time now = core.environment.now;
   const Duration timeout = TimeoutFromExponent(attributes.timeout);
+  const auto after_wait = [&](Time since, Time until) {
+    return until > now || until - since > timeout / 2 ? std::min(until, now) + timeout : Time();
+  };
+  const QpRecord& record = core.diagnostics.record();
+  const Time slow_link = after_wait(record.held_since, record.held_until);
+  if (attributes.path.local) return slow_link;
   const PauseSpell pause = core.environment.host.LastPause(PriorityOf(attributes.path.envelope));
-  const Time end = std::min(pause.until, core.environment.now);
-  return end - pause.since > timeout / 2 ? end + timeout : Time();
+  return std::max(slow_link, after_wait(pause.since, std::min(pause.until, now)));
 }
 
 }  // namespace
@@ -233,7 +240,8 @@ inline SendResult QueuePair::SendFromEitherHalf(Link& link) {
 }
 
 bool QueuePair::OnTimer() {
-  if (const Time excused_until = EndOfPauseExcuse(core_); excused_until > core_.environment.now) {
+  if (const Time excused_until = TimeoutAfterLeaving(core_);
+      excused_until > core_.environment.now) {
     core_.environment.timers.Set(requester_.timer(), config().number, excused_until);
     return true;
   }

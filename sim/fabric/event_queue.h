@@ -7,15 +7,16 @@
 #include <span>
 #include <vector>
 
+#include "roce/wire/traffic_class.h"
 #include "sim/fabric/units.h"
 
 namespace uroce::sim::fabric {
 
-struct Parcel;
+struct Frame;
 
 enum class EventKind : uint8_t {
-  kAtSwitch,      // The parcel has reached the switch that it will leave by the edge `target`.
-  kAtHost,        // The parcel has reached the host `target`.
+  kAtSwitch,      // The frame has reached the switch that it will leave by the edge `target`.
+  kAtHost,        // The frame has reached the host `target`.
   kPortIdle,      // Of the edge `target`, which starts from a switch.
   kHostIdle,      // Of the host `target`'s link.
   kPause,         // For this and the next two, `target` is an edge times 8 plus a priority.
@@ -28,9 +29,13 @@ enum class EventKind : uint8_t {
 
 struct Event {
   Picos time{};
-  Parcel* parcel = nullptr;  // With kPortIdle, the one that will probably leave next.
+  Frame* frame = nullptr;  // With kPortIdle, the one that will probably leave next.
   uint32_t target = 0;
   EventKind kind = EventKind::kFlowsDue;
+
+  // Of the three kinds that concern a pause.
+  uint32_t edge() const { return static_cast<uint32_t>(target / roce::kPriorities); }
+  uint32_t priority() const { return static_cast<uint32_t>(target % roce::kPriorities); }
 };
 
 // Gives events back by time, and those of one time in the order they came. It is a calendar: each
@@ -46,12 +51,12 @@ class EventQueue {
   Picos now() const { return now_; }
 
   // `time` must not be before now().
-  void Push(Picos time, EventKind kind, uint32_t target, Parcel* parcel = nullptr) {
+  void Push(Picos time, EventKind kind, uint32_t target, Frame* frame = nullptr) {
     const int64_t turn = TurnOf(time);
     if (static_cast<uint64_t>(turn - turn_ - 1) >= kSlots - 1) [[unlikely]] {
-      return PushOutsideCalendar({time, parcel, target, kind});
+      return PushOutsideCalendar({time, frame, target, kind});
     }
-    Append(turn, {time, parcel, target, kind});
+    Append(turn, {time, frame, target, kind});
   }
 
   // The events that are sure to be due soon, in order.

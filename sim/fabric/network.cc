@@ -60,22 +60,22 @@ void Network::AddTap(uint32_t edge, const Tap& tap) {
 }
 
 // This and the next two run for every hop, so all that they call but the rare is built into them.
-[[gnu::flatten]] void Network::Offer(uint32_t edge, Parcel* parcel) {
-  if (DropIfOversize(ports_[edge], parcel)) return;
-  IsFree(ports_[edge], events_.now()) ? Transmit(edge, parcel) : Append(edge, parcel);
+[[gnu::flatten]] void Network::Offer(uint32_t edge, Frame* frame) {
+  if (DropIfOversize(ports_[edge], frame)) return;
+  IsFree(ports_[edge], events_.now()) ? Transmit(edge, frame) : Append(edge, frame);
 }
 
-[[gnu::flatten]] void Network::OnArrival(uint32_t edge, Parcel* parcel) {
+[[gnu::flatten]] void Network::OnArrival(uint32_t edge, Frame* frame) {
   Port& port = ports_[edge];
-  if (DropIfOversize(port, parcel)) return;
-  if (IsFree(port, events_.now())) return Transmit(edge, parcel);
-  if (!Admit(edge, *parcel)) return pool_.Return(parcel);
-  Append(edge, parcel);
-  ChangeQueuedBytes(port, parcel->bytes);
+  if (DropIfOversize(port, frame)) return;
+  if (IsFree(port, events_.now())) return Transmit(edge, frame);
+  if (!Admit(edge, *frame)) return pool_.Return(frame);
+  Append(edge, frame);
+  ChangeQueuedBytes(port, frame->bytes);
   if (port.busy_until <= events_.now()) {
     Serve(edge);
   } else if (HasWork(port)) {
-    WakeWhenIdle(edge, parcel);
+    WakeWhenIdle(edge, frame);
   }
   port.peak_bytes = std::max(port.peak_bytes, port.queued_bytes);
 }
@@ -83,7 +83,7 @@ void Network::AddTap(uint32_t edge, const Tap& tap) {
 [[gnu::flatten, gnu::noinline]] void Network::Serve(uint32_t edge) {
   Port& port = ports_[edge];
   if (!HasWork(port)) return;
-  Parcel* next = nullptr;
+  Frame* next = nullptr;
   if (port.busy_until <= events_.now()) {
     if (port.to_announce != 0) {
       SendPauseFrame(edge);
@@ -95,12 +95,12 @@ void Network::AddTap(uint32_t edge, const Tap& tap) {
   WakeWhenIdle(edge, next);
 }
 
-uint32_t Network::Route(uint32_t node, const Parcel& parcel, Picos arrival) {
-  const std::span<const uint32_t> choices = routing_.Choices(node, parcel.destination);
+uint32_t Network::Route(uint32_t node, const Frame& frame, Picos arrival) {
+  const std::span<const uint32_t> choices = routing_.Choices(node, frame.destination);
   if (choices.size() == 1) return choices.front();
   if (config_.balancing == Balancing::kSpray) return choices[random_.Below(choices.size())];
   Switch& at = SwitchAt(node);
-  uint64_t bits = roce::Mix(parcel.five_tuple() ^ at.salt);
+  uint64_t bits = roce::Mix(frame.five_tuple() ^ at.salt);
   if (config_.balancing == Balancing::kFlowlet) bits = FlowletChoice(at, bits, arrival);
   return choices[Reduce(bits, choices.size())];
 }
@@ -114,59 +114,59 @@ uint32_t Network::Route(uint32_t node, const Parcel& parcel, Picos arrival) {
   return flowlet.choice;
 }
 
-bool Network::DropIfOversize(Port& port, Parcel* parcel) {
-  if (parcel->bytes <= port.max_frame_bytes) [[likely]] {
+bool Network::DropIfOversize(Port& port, Frame* frame) {
+  if (frame->bytes <= port.max_frame_bytes) [[likely]] {
     return false;
   }
   ++port.drops.oversize;
-  pool_.Return(parcel);
+  pool_.Return(frame);
   return true;
 }
 
-bool Network::Admit(uint32_t edge, const Parcel& parcel) {
+bool Network::Admit(uint32_t edge, const Frame& frame) {
   Port& egress = ports_[edge];
   Switch& at = SwitchAt(egress.from);
   const uint64_t free = config_.buffer - at.used_bytes;
-  if (IsLossless(parcel.priority())) {
-    Intake& intake = intakes_[Index(parcel.ingress, parcel.priority())];
-    if (intake.headroom_bytes != 0 || parcel.bytes > free ||
-        intake.shared_bytes + parcel.bytes > PauseThreshold(at.used_bytes)) {
-      return AdmitToHeadroom(egress, parcel);
+  if (IsLossless(frame.priority())) {
+    Intake& intake = intakes_[Index(frame.ingress, frame.priority())];
+    if (intake.headroom_bytes != 0 || frame.bytes > free ||
+        intake.shared_bytes + frame.bytes > PauseThreshold(at.used_bytes)) {
+      return AdmitToHeadroom(egress, frame);
     }
-    intake.shared_bytes += parcel.bytes;
-  } else if (parcel.bytes > free || static_cast<double>(lane(edge, parcel.priority()).bytes) >=
-                                        config_.alpha * static_cast<double>(free)) {
+    intake.shared_bytes += frame.bytes;
+  } else if (frame.bytes > free || static_cast<double>(lane(edge, frame.priority()).bytes) >=
+                                       config_.alpha * static_cast<double>(free)) {
     ++egress.drops.buffer;
     return false;
   }
-  at.used_bytes += parcel.bytes;
+  at.used_bytes += frame.bytes;
   return true;
 }
 
-void Network::Release(Port& egress, const Parcel& parcel) {
-  ChangeQueuedBytes(egress, -int64_t{parcel.bytes});
+void Network::Release(Port& egress, const Frame& frame) {
+  ChangeQueuedBytes(egress, -int64_t{frame.bytes});
   Switch& at = SwitchAt(egress.from);
-  if (!IsLossless(parcel.priority())) {
-    at.used_bytes -= parcel.bytes;
+  if (!IsLossless(frame.priority())) {
+    at.used_bytes -= frame.bytes;
     return;
   }
-  Intake& intake = intakes_[Index(parcel.ingress, parcel.priority())];
-  const uint32_t from_headroom = std::min<uint32_t>(intake.headroom_bytes, parcel.bytes);
+  Intake& intake = intakes_[Index(frame.ingress, frame.priority())];
+  const uint32_t from_headroom = std::min<uint32_t>(intake.headroom_bytes, frame.bytes);
   intake.headroom_bytes -= from_headroom;
-  intake.shared_bytes -= parcel.bytes - from_headroom;
-  at.used_bytes -= parcel.bytes - from_headroom;
+  intake.shared_bytes -= frame.bytes - from_headroom;
+  at.used_bytes -= frame.bytes - from_headroom;
   if (intake.stopping && intake.headroom_bytes == 0) {
-    ResumeIfDrained(parcel.ingress, parcel.priority());
+    ResumeIfDrained(frame.ingress, frame.priority());
   }
 }
 
-void Network::Append(uint32_t edge, Parcel* parcel) {
-  Lane& lane = lanes_[Index(edge, parcel->priority())];
-  parcel->next = nullptr;
-  (lane.first == nullptr ? lane.first : lane.last->next) = parcel;
-  lane.last = parcel;
-  lane.bytes += parcel->bytes;
-  ports_[edge].waiting |= BitOf(parcel->priority());
+void Network::Append(uint32_t edge, Frame* frame) {
+  Lane& lane = lanes_[Index(edge, frame->priority())];
+  frame->next = nullptr;
+  (lane.first == nullptr ? lane.first : lane.last->next) = frame;
+  lane.last = frame;
+  lane.bytes += frame->bytes;
+  ports_[edge].waiting |= BitOf(frame->priority());
 }
 
 void Network::ChangeQueuedBytes(Port& port, int64_t change) {
@@ -185,70 +185,66 @@ uint32_t Network::NextLane(Port& port) const {
 }
 
 // Returns the frame behind the one sent.
-Parcel* Network::SendFromQueue(uint32_t edge) {
+Frame* Network::SendFromQueue(uint32_t edge) {
   Port& port = ports_[edge];
   const uint32_t priority = NextLane(port);
   Lane& lane = lanes_[Index(edge, priority)];
-  Parcel* parcel = std::exchange(lane.first, lane.first->next);
-  lane.bytes -= parcel->bytes;
+  Frame* frame = std::exchange(lane.first, lane.first->next);
+  lane.bytes -= frame->bytes;
   if (lane.first == nullptr) port.waiting ^= BitOf(priority);
   if (!port.from_host) {
-    MarkIfCongested(port, lane.bytes, *parcel);
-    Release(port, *parcel);
+    MarkIfCongested(port, lane.bytes, *frame);
+    Release(port, *frame);
   }
-  Transmit(edge, parcel);
+  Transmit(edge, frame);
   if (lane.first != nullptr) __builtin_prefetch(lane.first);
   return lane.first;
 }
 
 // RED on the queue that a frame leaves behind.
-void Network::MarkIfCongested(Port& port, uint64_t queued, Parcel& parcel) {
-  const bool capable = (parcel.traffic_class & roce::kEcnMask) != 0;
+void Network::MarkIfCongested(Port& port, uint64_t queued, Frame& frame) {
+  const bool capable = (frame.traffic_class & roce::kEcnMask) != 0;
   if (!capable || !config_.ecn || queued <= config_.kmin) return;
   if (queued <= config_.kmax &&
       random_.Share() * static_cast<double>(config_.kmax - config_.kmin) >=
           config_.pmax * static_cast<double>(queued - config_.kmin)) {
     return;
   }
-  parcel.traffic_class |= roce::kEcnMarked;
+  frame.traffic_class |= roce::kEcnMarked;
   ++port.ecn_marks;
 }
 
-void Network::Transmit(uint32_t edge, Parcel* parcel) {
+void Network::Transmit(uint32_t edge, Frame* frame) {
   Port& port = ports_[edge];
-  Occupy(port, parcel->bytes);
+  Occupy(port, frame->bytes);
   ++port.frames;
   if (port.watched) [[unlikely]] {
-    return TransmitWatched(edge, parcel);
+    return TransmitWatched(edge, frame);
   }
-  Launch(edge, parcel, port.busy_until + port.delay);
+  Launch(edge, frame, port.busy_until + port.delay);
 }
 
-[[gnu::noinline]] void Network::TransmitWatched(uint32_t edge, Parcel* parcel) {
+[[gnu::noinline]] void Network::TransmitWatched(uint32_t edge, Frame* frame) {
   Port& port = ports_[edge];
-  if (taps_.contains(edge / 2)) Record(edge, parcel->UnpackWhole(frame_));
+  if (taps_.contains(edge / 2)) Record(edge, frame->UnpackWhole(frame_));
   const Picos due = port.busy_until + port.delay;
-  if (!faults_.On(edge)) return Launch(edge, parcel, due);
-  const LinkFaults::Outcome outcome = faults_.Apply(edge, events_.now(), *parcel, pool_);
+  if (!faults_.On(edge)) return Launch(edge, frame, due);
+  const LinkFaults::Outcome outcome = faults_.Apply(edge, events_.now(), frame, pool_);
   port.ecn_marks += outcome.marked ? 1 : 0;
-  if (outcome.lost) {
-    ++port.drops.fault;
-    return pool_.Return(parcel);
-  }
-  Launch(edge, parcel, due + outcome.delay);
-  if (outcome.copy != nullptr) Launch(edge, outcome.copy, due + outcome.copy_delay);
+  port.drops.fault += outcome.arrivals.empty() ? 1 : 0;
+  for (const auto& [arriving, delay] : outcome.arrivals) Launch(edge, arriving, due + delay);
 }
 
 // The next switch chooses its way now, so that the event says which port to fetch into the cache.
-void Network::Launch(uint32_t edge, Parcel* parcel, Picos arrival) {
+void Network::Launch(uint32_t edge, Frame* frame, Picos arrival) {
   const Port& port = ports_[edge];
-  parcel->ingress = edge;
+  frame->ingress = edge;
   if (port.to_host) {
-    __builtin_prefetch(parcel->contents);
-    __builtin_prefetch(&parcel->contents->body);
-    return events_.Push(arrival, EventKind::kAtHost, port.to, parcel);
+    __builtin_prefetch(frame->contents);
+    __builtin_prefetch(&frame->contents->body);
+    return events_.Push(arrival, EventKind::kAtHost, port.to, frame);
   }
-  events_.Push(arrival, EventKind::kAtSwitch, Route(port.to, *parcel, arrival), parcel);
+  events_.Push(arrival, EventKind::kAtSwitch, Route(port.to, *frame, arrival), frame);
 }
 
 void Network::Record(uint32_t edge, roce::Bytes frame) {

@@ -20,7 +20,7 @@ class Network {
 
   void AddTap(uint32_t edge, const Tap& tap);
 
-  ParcelPool& pool() { return pool_; }
+  FrameStore& pool() { return pool_; }
   LinkFaults& faults() { return faults_; }
   std::vector<Port>& ports() { return ports_; }
   const std::vector<Port>& ports() const { return ports_; }
@@ -31,10 +31,10 @@ class Network {
   uint64_t pauses() const { return pauses_; }
 
   // For a host. A frame goes at once if it can, and otherwise waits for Serve().
-  void Offer(uint32_t edge, Parcel* parcel);
+  void Offer(uint32_t edge, Frame* frame);
   // Starts the port's next frame, if it is idle and has one.
   void Serve(uint32_t edge);
-  void WakeWhenIdle(uint32_t edge, Parcel* next = nullptr) {
+  void WakeWhenIdle(uint32_t edge, Frame* next = nullptr) {
     Port& port = ports_[edge];
     if (std::exchange(port.awaits_idle, true)) return;
     events_.Push(port.busy_until, port.from_host ? EventKind::kHostIdle : EventKind::kPortIdle,
@@ -42,7 +42,7 @@ class Network {
   }
 
   // At the switch that the edge starts from.
-  void OnArrival(uint32_t edge, Parcel* parcel);
+  void OnArrival(uint32_t edge, Frame* frame);
   void OnPauseFrame(uint32_t edge, uint32_t priority, bool pause);
   // Returns whether the pause goes on.
   bool OnRenewPause(uint32_t edge, uint32_t priority);
@@ -82,24 +82,24 @@ class Network {
     port.wire_bytes += wire_bytes;
   }
 
-  uint32_t Route(uint32_t node, const Parcel& parcel, Picos arrival);
+  uint32_t Route(uint32_t node, const Frame& frame, Picos arrival);
   uint64_t FlowletChoice(Switch& at, uint64_t hash, Picos arrival);
-  bool DropIfOversize(Port& port, Parcel* parcel);
-  bool Admit(uint32_t edge, const Parcel& parcel);
-  void Release(Port& egress, const Parcel& parcel);
-  void Append(uint32_t edge, Parcel* parcel);
+  bool DropIfOversize(Port& port, Frame* frame);
+  bool Admit(uint32_t edge, const Frame& frame);
+  void Release(Port& egress, const Frame& frame);
+  void Append(uint32_t edge, Frame* frame);
   void ChangeQueuedBytes(Port& port, int64_t change);
   uint32_t NextLane(Port& port) const;
-  Parcel* SendFromQueue(uint32_t edge);
-  void MarkIfCongested(Port& port, uint64_t queued, Parcel& parcel);
-  void Transmit(uint32_t edge, Parcel* parcel);
-  void TransmitWatched(uint32_t edge, Parcel* parcel);
-  void Launch(uint32_t edge, Parcel* parcel, Picos arrival);
+  Frame* SendFromQueue(uint32_t edge);
+  void MarkIfCongested(Port& port, uint64_t queued, Frame& frame);
+  void Transmit(uint32_t edge, Frame* frame);
+  void TransmitWatched(uint32_t edge, Frame* frame);
+  void Launch(uint32_t edge, Frame* frame, Picos arrival);
   void Record(uint32_t edge, roce::Bytes frame);
 
   // In network_pfc.cc.
   uint64_t HeadroomFor(const Edge& edge) const;
-  bool AdmitToHeadroom(Port& egress, const Parcel& parcel);
+  bool AdmitToHeadroom(Port& egress, const Frame& frame);
   void ResumeIfDrained(uint32_t edge, uint32_t priority);
   void Announce(uint32_t edge, uint32_t priority);
   void SendPauseFrame(uint32_t edge);
@@ -113,7 +113,7 @@ class Network {
   uint8_t strict_ = 0;
   Random random_;
   uint64_t pauses_ = 0;
-  ParcelPool pool_;
+  FrameStore pool_;
   LinkFaults faults_;
   std::vector<Port> ports_;
   std::vector<Lane> lanes_;

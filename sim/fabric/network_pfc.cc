@@ -40,19 +40,19 @@ bool Network::MayResume(const Port& ingress, const Intake& intake, uint64_t used
          intake.shared_bytes + 2 * uint64_t{ingress.max_frame_bytes} <= PauseThreshold(used);
 }
 
-bool Network::AdmitToHeadroom(Port& egress, const Parcel& parcel) {
-  Port& ingress = ports_[parcel.ingress];
-  const uint32_t priority = parcel.priority();
-  Intake& intake = intakes_[Index(parcel.ingress, priority)];
+bool Network::AdmitToHeadroom(Port& egress, const Frame& frame) {
+  Port& ingress = ports_[frame.ingress];
+  const uint32_t priority = frame.priority();
+  Intake& intake = intakes_[Index(frame.ingress, priority)];
   if (!std::exchange(intake.stopping, true)) {
     ingress.stopped_at[priority] = events_.now();
-    Announce(parcel.ingress, priority);
+    Announce(frame.ingress, priority);
   }
-  if (intake.headroom_bytes + parcel.bytes > ingress.headroom) {
+  if (intake.headroom_bytes + frame.bytes > ingress.headroom) {
     ++egress.drops.headroom;
     return false;
   }
-  intake.headroom_bytes += parcel.bytes;
+  intake.headroom_bytes += frame.bytes;
   return true;
 }
 

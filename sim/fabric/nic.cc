@@ -44,13 +44,13 @@ roce::Link& Nic::LinkTo(const roce::Path& path, uint32_t /*destination_qp*/) {
   return *lane;
 }
 
-const roce::Packet* Nic::Receive(Parcel* parcel) {
-  const roce::Bytes frame = parcel->Unpack(site_.incoming);
-  const bool damaged = parcel->damaged;
-  site_.network.pool().Return(parcel);
+const roce::Packet* Nic::Receive(Frame* frame) {
+  const roce::Bytes bytes = frame->Unpack(site_.incoming);
+  const bool damaged = frame->damaged;
+  site_.network.pool().Return(frame);
   roce::Packet& packet = site_.packet;
-  if (ParseFrame(frame, packet) != roce::ParseResult::kOk) {
-    adapter().Receive(frame);  // Which counts it.
+  if (ParseFrame(bytes, packet) != roce::ParseResult::kOk) {
+    adapter().Receive(bytes);  // Which counts it.
   } else if (damaged && !HasValidIcrc(packet)) {
     site_.counters.Add(roce::Counter::kDropBadIcrc);
   } else if (packet.destination_qp == roce::kManagementQp) {
@@ -84,21 +84,20 @@ void Nic::Pump() {
   alarm_.Set(site_.events, adapter_.NextDeadline());
 }
 
-void Nic::Offer(roce::Bytes frame, uint32_t source_qp, bool keep_payload) {
-  const auto host_at = [frame](size_t offset) {
-    return static_cast<uint16_t>(roce::Load32(&frame[kIpOffset + offset]) - kFirstHostAddress);
-  };
-  Parcel* parcel = site_.network.pool().Take();
-  parcel->contents->source_qp = source_qp;
-  parcel->source = static_cast<uint16_t>(host_);
-  parcel->destination = host_at(16);
-  parcel->source_port = roce::Load16(&frame[kUdpOffset]);
-  parcel->bytes = static_cast<uint16_t>(frame.size());
-  parcel->traffic_class = frame[kIpOffset + 1];
+void Nic::Offer(roce::Bytes bytes, uint32_t source_qp, bool keep_payload) {
+  const uint8_t* ip = &bytes[kIpOffset];
+  const bool ipv4 = ip[0] >> 4 == 4;
+  Frame* frame = site_.network.pool().Take();
+  frame->contents->source_qp = source_qp;
+  frame->source = static_cast<uint16_t>(host_);
+  frame->destination = HostOf(bytes.data());
+  frame->source_port = roce::Load16(ip + (ipv4 ? roce::kIpv4Bytes : roce::kIpv6Bytes));
+  frame->bytes = static_cast<uint16_t>(bytes.size());
+  frame->traffic_class = ipv4 ? ip[1] : static_cast<uint8_t>(roce::Load16(ip) >> 4);
   // A shorter frame lies in a longer buffer.
-  std::memcpy(parcel->contents->head.data(), frame.data(), ParcelContents::kHeadBytes);
-  if (keep_payload) parcel->KeepWhole(frame);
-  site_.network.Offer(edge_, parcel);
+  std::memcpy(frame->contents->head.data(), bytes.data(), FrameContents::kHeadBytes);
+  if (keep_payload) frame->KeepWhole(bytes);
+  site_.network.Offer(edge_, frame);
 }
 
 uint8_t* Nic::PriorityLink::Reserve(size_t /*bytes*/, roce::FrameKind /*kind*/) {

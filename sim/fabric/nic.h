@@ -69,8 +69,8 @@ class Nic : public roce::Host {
   uint32_t mtu() const { return mtu_; }
   roce::Path PathTo(uint32_t host, uint32_t priority) const;
 
-  // Takes the parcel. Returns its packet, valid until the next one, if that is for QP 1.
-  const roce::Packet* Receive(Parcel* parcel);
+  // Takes the frame. Returns its packet, valid until the next one, if that is for QP 1.
+  const roce::Packet* Receive(Frame* frame);
   void SendManagementFrame(roce::Bytes frame);
   void OnTimer();
   // Sends what it can, and arranges to be called when it can send more.
@@ -96,7 +96,7 @@ class Nic : public roce::Host {
     uint8_t bit_;
   };
 
-  void Offer(roce::Bytes frame, uint32_t source_qp, bool keep_payload);
+  void Offer(roce::Bytes bytes, uint32_t source_qp, bool keep_payload);
 
   Site& site_;
   uint32_t host_;

@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "sim/fabric/parcel.h"
+#include "sim/fabric/frame.h"
 #include "sim/fabric/result.h"
 #include "sim/fabric/scenario.h"
 
@@ -29,8 +29,8 @@ class Serializer {
 
 // The frames of one priority that wait for a port.
 struct Lane {
-  Parcel* first = nullptr;
-  Parcel* last = nullptr;
+  Frame* first = nullptr;
+  Frame* last = nullptr;
   uint64_t bytes = 0;
 };
 

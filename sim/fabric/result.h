@@ -84,11 +84,11 @@ struct LinkResult {
 
 // Value i covers the time from i to i + 1 intervals. The last may cover less.
 struct TimeSeries {
-  struct Flow {
+  struct FlowSeries {
     uint32_t flow = 0;  // Indexes Result::flows.
     std::vector<double> goodput;
   };
-  struct Link {
+  struct LinkSeries {
     uint32_t link = 0;  // Indexes Result::links.
     std::vector<double> throughput;
     std::vector<double> queue;   // The peak, in bytes.
@@ -96,10 +96,10 @@ struct TimeSeries {
   };
 
   Picos interval{};
-  std::vector<double> goodput;  // Of all flows.
-  std::vector<double> pauses;   // Pause frames sent anywhere.
-  std::vector<Flow> flows;      // The largest.
-  std::vector<Link> links;      // The most congested first.
+  std::vector<double> goodput;    // Of all flows.
+  std::vector<double> pauses;     // Pause frames sent anywhere.
+  std::vector<FlowSeries> flows;  // The largest.
+  std::vector<LinkSeries> links;  // The most congested first.
 };
 
 struct Deadlock {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "sim/fabric/deadlock.h"
+#include "sim/fabric/dispatch.h"
 #include "sim/fabric/sampler.h"
 #include "sim/fabric/summary.h"
 
@@ -21,7 +22,7 @@ int SlotBitsFor(const Scenario& scenario, const Plan& plan) {
   const Workload& workload = scenario.workloads.front();
   const uint64_t payload = std::min<uint64_t>(scenario.nic.mtu, workload.message);
   const Picos frame_time =
-      Serializer(scenario.topology.rate).TimeFor(payload + ParcelContents::kHeadBytes);
+      Serializer(scenario.topology.rate).TimeFor(payload + FrameContents::kHeadBytes);
   const size_t busy_edges = std::min(plan.graph.edges().size(), plan.flows.size() * kEdgesOfFlow);
   const double picos =
       kEventsInSlot * static_cast<double>(frame_time.count()) / static_cast<double>(busy_edges);
@@ -98,7 +99,7 @@ class Run {
     if (ahead >= events_.upcoming().size()) return;
     const Event& event = events_.upcoming()[ahead];
     // Fetching from a null pointer would walk the page tables each time.
-    if (event.parcel != nullptr) __builtin_prefetch(event.parcel);
+    if (event.frame != nullptr) __builtin_prefetch(event.frame);
     if (event.kind == EventKind::kAtHost) {
       __builtin_prefetch(&network_.ports()[plan_.graph.Uplink(event.target)]);
       traffic_.Prefetch(event.target, /*receiving=*/true);
@@ -114,42 +115,11 @@ class Run {
   }
 
   void Handle(const Event& event) {
-    const uint32_t target = event.target;
-    const auto edge = static_cast<uint32_t>(target / roce::kPriorities);
-    const auto priority = static_cast<uint32_t>(target % roce::kPriorities);
-    switch (event.kind) {
-      case EventKind::kAtSwitch:
-        return network_.OnArrival(target, event.parcel);
-      case EventKind::kAtHost:
-        return traffic_.OnArrival(target, event.parcel);
-      case EventKind::kPortIdle:
-        network_.ports()[target].awaits_idle = false;
-        return network_.Serve(target);
-      case EventKind::kHostIdle:
-        network_.ports()[plan_.graph.Uplink(target)].awaits_idle = false;
-        return traffic_.Pump(target);
-      case EventKind::kPause:
-      case EventKind::kResume:
-        if (network_.ports()[edge].from_host) {
-          site_.counters.Add(roce::Counter::kPauseFramesReceived);
-        }
-        network_.OnPauseFrame(edge, priority, event.kind == EventKind::kPause);
-        return Serve(edge);
-      case EventKind::kRenewPause:
-        if (network_.OnRenewPause(edge, priority)) LookForDeadlock(edge, priority);
-        return;
-      case EventKind::kHostTimer:
-        return traffic_.OnHostTimer(target);
-      case EventKind::kManagerTimer:
-        return traffic_.OnManagerTimer(target);
-      case EventKind::kFlowsDue:
-        return traffic_.OnFlowsDue();
-    }
-  }
-
-  void Serve(uint32_t edge) {
-    const Port& port = network_.ports()[edge];
-    port.from_host ? traffic_.Pump(port.from) : network_.Serve(edge);
+    Dispatch(site_, traffic_, event, [&] {
+      if (event.kind == EventKind::kManagerTimer) return traffic_.OnManagerTimer(event.target);
+      if (event.kind == EventKind::kFlowsDue) return traffic_.OnFlowsDue();
+      LookForDeadlock(event.edge(), event.priority());
+    });
   }
 
   // A search reads every paused queue, so many edges that renew their pauses together share one.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "sim/fabric/parcel.h"
+#include "sim/fabric/frame.h"
 
 namespace uroce::sim::fabric {
 namespace {

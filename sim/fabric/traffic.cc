@@ -131,9 +131,9 @@ void Traffic::Prefetch(uint32_t host, bool receiving) const {
   if (receiving) PrefetchAll(recent.stream);
 }
 
-void Traffic::OnArrival(uint32_t host, Parcel* parcel) {
+void Traffic::OnArrival(uint32_t host, Frame* frame) {
   Nic& nic = *nics_[host];
-  if (const roce::Packet* mad = nic.Receive(parcel)) handshakes_.Receive(host, *mad);
+  if (const roce::Packet* mad = nic.Receive(frame)) handshakes_.Receive(host, *mad);
   if (!site_.notified.empty()) ServeNotified();
   nic.Pump();
 }

@@ -14,7 +14,7 @@ class Traffic : private roce::Dma, private Handshakes::Listener {
  public:
   explicit Traffic(Site& site);
 
-  void OnArrival(uint32_t host, Parcel* parcel);
+  void OnArrival(uint32_t host, Frame* frame);
   void OnHostTimer(uint32_t host);
   void OnManagerTimer(uint32_t host) { handshakes_.OnTimer(host); }
   void OnFlowsDue();

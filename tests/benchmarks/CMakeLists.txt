@@ -6,7 +6,7 @@ foreach(program bare_ring crowd)
 endforeach()
 
 add_executable(uroce_benchmarks transport_benchmark.cc)
-target_link_libraries(uroce_benchmarks PRIVATE uroce_sim benchmark::benchmark_main)
+target_link_libraries(uroce_benchmarks PRIVATE uroce_testbed benchmark::benchmark_main)
 
 # Each benchmark runs for an instant, so that one that has stopped working is noticed.
 add_test(NAME benchmarks COMMAND uroce_benchmarks --benchmark_min_time=0.001)

@@ -2,7 +2,8 @@
 
 #include "roce/mix.h"
 #include "roce/wire/icrc.h"
-#include "sim/endpoint.h"
+#include "sim/node.h"
+#include "tests/testbed/endpoint.h"
 
 namespace uroce::roce {
 namespace {
@@ -95,8 +96,10 @@ void PostToCompletion(benchmark::State& state, SendOpcode opcode) {
   BurstLink link;
   sim::Node node(Gid::FromIpv4(0xC0000201), {}, 1);
   node.AddRoute(node.address(), link);
-  sim::Endpoint requester(node, QpType::kRc, length);
-  sim::Endpoint responder(node, QpType::kRc, length);
+  sim::Endpoint requester({node.adapter(), node.NewQpNumber(), node.PathTo(node)}, QpType::kRc,
+                          length);
+  sim::Endpoint responder({node.adapter(), node.NewQpNumber(), node.PathTo(node)}, QpType::kRc,
+                          length);
   QpAttributes attributes = sim::kTypicalAttributes;
   attributes.path_mtu = kMaxPathMtu;
   sim::Connect(requester, responder, attributes);

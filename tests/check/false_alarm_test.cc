@@ -6,7 +6,7 @@
 
 #include "roce/mix.h"
 #include "roce/wire/icrc.h"
-#include "tests/sim/workload.h"
+#include "tests/testbed/workload.h"
 #include "tools/check/checker.h"
 
 namespace uroce::check {

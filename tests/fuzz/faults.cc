@@ -3,9 +3,8 @@
 
 #include "absl/strings/str_split.h"
 #include "roce/units.h"
-#include "sim/endpoint.h"
-#include "sim/world.h"
 #include "tests/fuzz/fuzzers.h"
+#include "tests/testbed/testbed.h"
 
 namespace uroce::fuzz {
 namespace {
@@ -20,7 +19,7 @@ void ReadAsQuantities(const std::string& text) {
 }
 
 // The engine sets a timer for each change, so one that does not move on would make it spin.
-void WalkWindow(const sim::Window& window) {
+void WalkWindow(const faults::Window& window) {
   roce::Duration age{};
   for (int changes = 0; changes < 4; ++changes) {
     const std::optional<roce::Duration> next = window.NextChange(age);
@@ -30,20 +29,17 @@ void WalkWindow(const sim::Window& window) {
   }
 }
 
-void SendThrough(const sim::Faults& faults) {
+void SendThrough(const std::vector<std::string>& specs) {
   constexpr uint32_t kBytes = 2500;
-  sim::World world(1);
-  sim::Node& from = world.AddNode(roce::Gid::FromIpv4(0xC0000201));
-  sim::Node& to = world.AddNode(roce::Gid::FromIpv4(0xC0000202));
-  world.Join(from, to, {.more_faults = faults});
-  sim::Endpoint a(from, roce::QpType::kRc, kBytes);
-  sim::Endpoint b(to, roce::QpType::kRc, kBytes);
+  sim::Testbed testbed({.faults = specs});
+  sim::Endpoint a(testbed.PlaceOn(0), roce::QpType::kRc, kBytes);
+  sim::Endpoint b(testbed.PlaceOn(1), roce::QpType::kRc, kBytes);
   Require(Connect(a, b).empty(), "two QPs could not be connected");
   for (const roce::SendOpcode opcode : {roce::SendOpcode::kWrite, roce::SendOpcode::kRead}) {
     a.qp().PostSend({.opcode = opcode, .remote_address = b.kBufferAddress, .rkey = b.key()},
                     {{a.Range(0, kBytes)}});
   }
-  Require(world.RunUntilQuiet(std::chrono::hours(24)), "the traffic never ended");
+  Require(testbed.RunUntilQuiet(std::chrono::hours(24)), "the traffic never ended");
 }
 
 }  // namespace
@@ -51,14 +47,14 @@ void SendThrough(const sim::Faults& faults) {
 bool FuzzFaults(Input input) {
   const std::string text = input.Rest();
   ReadAsQuantities(text);
-  const absl::StatusOr<sim::Faults> faults =
-      sim::ParseFaults(std::vector<std::string>(absl::StrSplit(text, '\n')));
-  if (!faults.ok()) return false;
-  for (const sim::Fault& fault : *faults) {
+  const std::vector<std::string> specs = absl::StrSplit(text, '\n');
+  const absl::StatusOr<faults::Faults> parsed = faults::ParseFaults(specs);
+  if (!parsed.ok()) return false;
+  for (const faults::Fault& fault : *parsed) {
     Require(fault.probability >= 0 && fault.probability <= 1, "a probability is not from 0 to 1");
     WalkWindow(fault.limits.window);
   }
-  SendThrough(*faults);
+  SendThrough(specs);
   return true;
 }
 

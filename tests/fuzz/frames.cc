@@ -7,9 +7,9 @@
 #include <map>
 
 #include "roce/explain/describe.h"
+#include "faults/stage.h"
 #include "roce/transport/adapter.h"
 #include "roce/wire/icrc.h"
-#include "sim/fault_injector.h"
 #include "tests/fuzz/fuzzers.h"
 #include "tests/fuzz/watched_memory.h"
 
@@ -218,7 +218,7 @@ class Wire {
         return;
       default:
         if (own.sent.empty()) return;
-        if (step == kMark) sim::MarkCongestion(own.sent.front());
+        if (step == kMark) faults::MarkCongestion(own.sent.front());
         if (step != kDrop) Carry(own.sent.front(), other);
         if (step != kRepeat) own.sent.pop_front();
     }

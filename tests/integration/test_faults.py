@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import finish_pair, free_port, pair_commands
+from harness import finish_pair, free_port, pair_commands, wait_until
 from harness.marks import DROPPED, read_marked
 from harness.rdma_cm import run_pair
 from harness.site import Site
@@ -136,6 +136,48 @@ def test_a_rate_limit_spaces_frames_and_its_queue_overflows(take):
     assert psns(run.frames, "") == list(range(25))
     run = take("--ud", "fault rate=10k,queue=1K", "send 3 4000", "fault clear", "send 1 8 2")
     assert psns(run.frames, DROPPED, UD_SEND) == [1, 2] and run.seen[3]["received"] == [0, 3]
+
+
+def test_jitter_on_a_slow_line_keeps_the_order(take):
+    run = take(PATIENT, "fault jitter=20ms,rate=100M,delay=1ms", "send 20 4000")
+    assert arrived(run.seen[1], range(20))
+    assert psns(run.frames, "") == list(range(20))
+
+
+@pytest.mark.parametrize("place", [pytest.param("one_host", marks=ci), "two_hosts", "udp"])
+def test_a_slow_link_holds_frames_back_and_times_them_from_when_they_leave(lab, place):
+    if place == "udp":
+        link = lab.link(mtu=4200)
+        server = link.a.host.engine("--udp").up()
+        client = link.b.host.engine("--udp", name=server.name).up()
+        site = Site(server, client, link.a.ipv4, link.b.ipv4)
+    else:
+        site = Site.make(lab, place)
+
+    def run(spec, program):
+        for engine in site.server, site.client:
+            engine.uroce("fault", spec)
+        site.server.pair(program, client=site.client, address=site.address)
+        assert site.counters()["drop_fault"] == 0
+
+    # Each asks for more at once than the link's queue holds.
+    for program in "ib_write_bw", "ib_read_bw", "ib_write_bw -b":
+        run("rate=500M", f"{program} -F -x 1 -q 64 -n 8")
+    # One packet takes longer to leave than its QP would go on retrying.
+    run("rate=50k", "ibv_rc_pingpong -g 1 -s 4096 -m 4096 -n 1")
+
+
+def test_clearing_a_slow_link_frees_the_sender_that_it_held_back(lab):
+    engine = lab.engine("--fault", "rate=10k").up()
+    port = free_port()
+    server_command, client_command = pair_commands("ib_write_bw -F -n 50", port, "127.0.0.1")
+    server = engine.start(*server_command)
+    server.wait_for_port(port)
+    client = engine.start(*client_command)
+    wait_until(lambda: engine.counters()["tx_packets"] > 100, "the sender to fill its ring")
+    assert engine.counters()["tx_packets"] < 256
+    engine.uroce("fault", "rate=1G")
+    finish_pair(server, client)
 
 
 @ci

@@ -9,7 +9,7 @@ from harness import SOURCE
 MANUAL = (SOURCE / "docs/architecture.md").read_text().partition("\n## Folders\n")[2]
 ROWS = {folder: (job, uses) for folder, job, uses in re.findall(
     r"^\| `([\w/]+/)` \| (.*) \| (.*) \|$", MANUAL.partition("\n## ")[0], re.M)}
-PRODUCT = ("capture_file/", "roce/", "sim/", "pmd/", "verbs_provider/", "tools/")
+PRODUCT = ("capture_file/", "roce/", "faults/", "sim/", "pmd/", "verbs_provider/", "tools/")
 # The headers that each library's name stands for in the table.
 LIBRARIES = {"Abseil's strings": "absl/strings/", "Abseil": "absl/", "DPDK": "rte_",
              "ISA-L": "isa-l", "libpcap": "pcap"}
@@ -44,8 +44,8 @@ def test_a_folder_includes_only_what_it_may_use(folder):
     assert not [(file, header) for file, header in includes(folder) if not is_allowed(header)]
 
 
-@pytest.mark.parametrize("folder", ["roce/", "sim/"])
-def test_the_protocol_and_the_simulator_reach_no_system_call_thread_or_clock(folder):
+@pytest.mark.parametrize("folder", ["roce/", "faults/", "sim/"])
+def test_the_protocol_the_faults_and_the_simulator_reach_no_system_call_thread_or_clock(folder):
     system = re.compile(r"(sys|net|linux)/.*|\w+\.h|thread|mutex|future|ctime|cstdio|\w*[of]stream")
     assert not [(file, header) for file, header in includes(folder) if system.fullmatch(header)]
     assert not [path for path in (SOURCE / folder).rglob("*")

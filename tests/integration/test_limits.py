@@ -429,8 +429,8 @@ ELSEWHERE = {
     "Process: Unread events of a context or a completion channel":
         ("runtime/event_queue_test.cc KeepsTheOldestEventsUpToItsLimit", None, "kLimit = {most};"),
     "Engine: Frames held by faults":
-        ("pmd/delay_line_test.cc HoldsFramesUntilDueAndRefusesMoreThanItsLimit",
-         "pmd/engine/delay_line.h", "kMaxBytes = size_t{{{mib}}} << 20;"),
+        ("faults/delay_line_test.cc HoldsFramesUntilDueAndRefusesMoreThanItsLimit",
+         "faults/delay_line.h", "kMaxBytes = size_t{{{mib}}} << 20;"),
     "Engine: Neighbours of a `--dpdk` port":
         ("pmd/ports_test.cc ForgetsTheOldestNeighbourWhenFull",
          "pmd/net/ip_host.h", "kMaxNeighbours = {most};"),

@@ -1,5 +1,5 @@
 add_executable(make_pcaps make_pcaps.cc)
-target_link_libraries(make_pcaps PRIVATE uroce_sim uroce_capture_file)
+target_link_libraries(make_pcaps PRIVATE uroce_testbed uroce_capture_file)
 
 add_custom_target(
   pcaps

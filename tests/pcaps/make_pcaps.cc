@@ -1,12 +1,11 @@
-// Writes the captures of pcaps/ into a folder, from runs on the simulated link.
+// Writes the captures of pcaps/ into a folder, from runs on the simulated fabric.
 
 #include <cstdio>
 #include <memory>
 #include <numeric>
 
 #include "capture_file/writer.h"
-#include "sim/endpoint.h"
-#include "sim/world.h"
+#include "tests/testbed/testbed.h"
 
 namespace uroce::sim {
 namespace {
@@ -26,8 +25,7 @@ struct Scenario {
   bool ipv6 = false;
   uint32_t first_psn = 100;
   bool late_receives = false;
-  double loss = 0;
-  uint64_t seed = 1;
+  std::vector<std::string> faults{};
   bool wrong_key = false;
 };
 
@@ -43,8 +41,10 @@ std::vector<Scenario> Scenarios() {
       {"rc-atomic", {{kFetchAdd, 8}, {kCompareSwap, 8}}},
       {.name = "rc-ipv6-psn-wrap", .work = {{kWrite, 900}}, .ipv6 = true, .first_psn = 0xFFFFFE},
       {.name = "rc-rnr", .work = {{kSend, 64}}, .late_receives = true},
-      {.name = "rc-write-loss", .work = {{kWrite, 1500}}, .loss = 0.2, .seed = 13},
-      {.name = "rc-read-loss", .work = {{kRead, 1500}}, .loss = 0.2, .seed = 3},
+      {.name = "rc-write-loss", .work = {{kWrite, 1500}}, .faults = {"loss,packet=5"}},
+      {.name = "rc-read-loss",
+       .work = {{kRead, 1500}},
+       .faults = {"loss,op=read-response,packet=5"}},
       {"uc-send", {{kSend, 600}}, QpType::kUc},
       {"uc-write", {{kWriteImmediate, 600}}, QpType::kUc},
       {"ud-send", {{kSend, 64}}, QpType::kUd},
@@ -52,17 +52,13 @@ std::vector<Scenario> Scenarios() {
 }
 
 // Returns whether the work ended as it should.
-bool Play(const Scenario& scenario, const World::Tap& tap) {
+bool Play(const Scenario& scenario, const Testbed::Tap& tap) {
   constexpr uint32_t kBufferBytes = 2048;
   constexpr uint8_t kGlobalVisibility = 1;
   constexpr uint32_t kQueueKey = 0x11111111;
-  World world(scenario.seed);
-  world.SetTap(tap);
-  Node& a = world.AddNode(*roce::Gid::Parse(scenario.ipv6 ? "2001:db8::1" : "192.0.2.1"));
-  Node& b = world.AddNode(*roce::Gid::Parse(scenario.ipv6 ? "2001:db8::2" : "192.0.2.2"));
-  world.Join(a, b, {.faults = {.loss = scenario.loss}});
-  Endpoint requester(a, scenario.type, kBufferBytes);
-  Endpoint responder(b, scenario.type, kBufferBytes);
+  Testbed testbed({.faults = scenario.faults, .ipv6 = scenario.ipv6}, tap);
+  Endpoint requester(testbed.PlaceOn(0), scenario.type, kBufferBytes);
+  Endpoint responder(testbed.PlaceOn(1), scenario.type, kBufferBytes);
   for (Endpoint* end : {&requester, &responder}) {
     std::iota(end->buffer().begin(), end->buffer().end(), uint8_t{0});
   }
@@ -81,14 +77,14 @@ bool Play(const Scenario& scenario, const World::Tap& tap) {
                             .swap_or_add = 1,
                             .remote_qp = responder.qp().config().number,
                             .queue_key = kQueueKey};
-  if (scenario.type == QpType::kUd) request.path = std::make_shared<roce::Path>(a.PathTo(b));
+  if (scenario.type == QpType::kUd) request.path = std::make_shared<roce::Path>(requester.path());
   for (const Work& work : scenario.work) {
     request.opcode = work.opcode;
     requester.qp().PostSend(request, std::array{requester.Range(0, work.length)});
-    if (scenario.late_receives) world.RunUntilQuiet(std::chrono::microseconds(20));
+    if (scenario.late_receives) testbed.RunUntilQuiet(std::chrono::microseconds(20));
     responder.qp().PostReceive(0, std::array{responder.Range(0, kBufferBytes)});
   }
-  world.RunUntilQuiet(std::chrono::seconds(1));
+  testbed.RunUntilQuiet(std::chrono::seconds(1));
   size_t succeeded = 0;
   while (const auto completion = requester.Poll()) {
     if (completion->status == roce::WorkStatus::kSuccess) ++succeeded;

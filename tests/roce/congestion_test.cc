@@ -307,6 +307,18 @@ TEST_F(CongestionTest, AFrameThatAPauseKeepsInThePortIsNotTakenForLost) {
   EXPECT_EQ(Completions(), "1:RETRY_EXC_ERR");
 }
 
+TEST_F(CongestionTest, TheAckTimerCountsFromWhenASlowLinkLetsTheFrameLeave) {
+  Connect({.retry_count = 0});
+  Post(SendOpcode::kWrite, 8);
+  auto& record = const_cast<QpRecord&>(qp_->record());  // As the engine writes it.
+  record.held_since = now();
+  record.held_until = now() + 20 * kTimeout + 1us;
+  EXPECT_EQ(PacketsWithin(21 * kTimeout), 1);
+  EXPECT_EQ(Completions(), "");
+  PacketsWithin(1us);
+  EXPECT_EQ(Completions(), "1:RETRY_EXC_ERR");
+}
+
 TEST(PriorityTest, ATagGoesBeforeTheDscp) {
   EXPECT_EQ(PriorityOf(kNoVlan, 26 << 2 | kEcnCapable), 3);
   EXPECT_EQ(PriorityOf(5 << kVlanPriorityShift | 100, 26 << 2), 5);

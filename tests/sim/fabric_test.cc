@@ -8,7 +8,7 @@
 
 #include "roce/wire/pause.h"
 #include "sim/fabric/event_queue.h"
-#include "sim/fabric/parcel.h"
+#include "sim/fabric/frame.h"
 #include "sim/fabric/random.h"
 #include "sim/fabric/simulate.h"
 

@@ -6,16 +6,12 @@
 
 #include "absl/strings/numbers.h"
 #include "roce/mix.h"
-#include "roce/wire/icrc.h"
-#include "sim/endpoint.h"
-#include "sim/world.h"
-#include "tests/sim/workload.h"
+#include "tests/testbed/workload.h"
 
 namespace uroce::sim {
 namespace {
 
 using roce::Counter;
-using roce::Psn;
 using std::chrono::microseconds;
 using std::chrono::nanoseconds;
 using std::chrono::seconds;
@@ -31,14 +27,15 @@ uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
 WorkloadShape ShapeFor(uint64_t seed) {
   static const std::string kSpecs[] = {"ecn=5%",
                                        "jitter=20us",
-                                       "loss=1%,burst=6",
+                                       "delay=30us,for=50us,every=1ms",
+                                       "loss=1%,burst=6,after=1ns",
                                        "loss,after=10us,for=1500us",
                                        "rate=5G,queue=32KiB,mark=16KiB",
                                        "loss,op=nak+rnr-nak,retry=0"};
-  const uint64_t draw = roce::Mix(seed);
+  uint64_t draw = roce::Mix(seed);
   WorkloadShape shape{.operations = draw % 16 == 0 ? 48U : 12U};
-  if (const size_t pick = draw / 16 % (2 * std::size(kSpecs)); pick < std::size(kSpecs)) {
-    shape.more_faults = ParseFaults({&kSpecs[pick], 1}).value();
+  for (const std::string& spec : kSpecs) {
+    if ((draw = roce::Mix(draw)) % 6 == 0) shape.more_faults.push_back(spec);
   }
   return shape;
 }
@@ -60,7 +57,7 @@ TEST(Property, EveryByteArrivesOnceAndInOrder) {
   for (const Counter counter :
        {Counter::kRetransmittedPackets, Counter::kAckTimeouts, Counter::kSequenceNaksReceived,
         Counter::kRnrNaksReceived, Counter::kDuplicateRequests, Counter::kDropBadIcrc,
-        Counter::kDropMalformed, Counter::kCnpsHandled}) {
+        Counter::kCnpsHandled}) {
     EXPECT_GT(total[counter], 0U) << roce::kCounterNames[static_cast<size_t>(counter)];
   }
 }
@@ -73,79 +70,68 @@ TEST(Property, ASeedRepeatsItsTrace) {
   }
 }
 
-class LinkTest : public testing::Test {
- protected:
-  // With Ethernet's overhead it is 1136 bits long.
-  static Frame Numbered(uint32_t psn) { return roce::BuildFrame({}, {.psn = Psn(psn)}, Frame(40)); }
-
-  static bool Send(Link& link, uint32_t psn) {
-    const Frame frame = Numbered(psn);
-    uint8_t* room = link.Reserve(frame.size(), roce::FrameKind::kMessage);
-    if (room == nullptr) return false;
-    std::fill_n(std::copy(frame.begin(), frame.end() - 4, room), 4, 0);
-    link.Commit(frame.size(), roce::FrameKind::kMessage, 17);
-    return true;
-  }
-
-  std::vector<Frame> Carry(const FaultRates& faults, uint32_t count) {
-    Link link(now_, {.faults = faults}, 1);
-    for (uint32_t psn = 0; psn < count; ++psn) Send(link, psn);
-    now_ += seconds(1);
-    std::vector<Frame> arrived;
-    while (std::optional<Frame> frame = link.TakeArrival()) arrived.push_back(*frame);
-    return arrived;
-  }
-
-  roce::Time now_{};
-};
-
-TEST_F(LinkTest, TakesItsRateAndLatencyAndFillsUp) {
-  Link link(now_, {.latency = microseconds(5), .bits_per_second = 1'000'000'000, .capacity = 2}, 1);
-  EXPECT_EQ(link.NextEvent(), roce::kNever);
-  EXPECT_TRUE(Send(link, 0) && Send(link, 1));
-  EXPECT_FALSE(Send(link, 2));
-  now_ = link.NextEvent();
-  EXPECT_EQ(now_, roce::Time(nanoseconds(1136)));
-  EXPECT_FALSE(link.TakeArrival());
-  now_ = link.NextEvent();
-  EXPECT_EQ(now_, roce::Time(nanoseconds(6136)));
-  EXPECT_EQ(link.TakeArrival(), Numbered(0));
-  EXPECT_EQ(link.NextEvent(), roce::Time(nanoseconds(7272)));
-  EXPECT_TRUE(Send(link, 2));
+// What host 1 gets of that many UC sends from host 0. With Ethernet's overhead each has 1200 bits.
+std::vector<std::pair<roce::Time, std::vector<uint8_t>>> Carry(const TestbedConfig& config,
+                                                               uint32_t count) {
+  std::vector<std::pair<roce::Time, std::vector<uint8_t>>> arrived;
+  Testbed testbed(config, [&](roce::Time time, roce::Bytes frame) {
+    arrived.emplace_back(time, std::vector(frame.begin(), frame.end()));
+  });
+  Endpoint a(testbed.PlaceOn(0), roce::QpType::kUc, 68);
+  Endpoint b(testbed.PlaceOn(1), roce::QpType::kUc, 68);
+  EXPECT_EQ(Connect(a, b), "");
+  for (uint32_t i = 0; i < count; ++i)
+    a.qp().PostSend({.opcode = roce::SendOpcode::kSend}, {{a.Range(0, 68)}});
+  EXPECT_TRUE(testbed.RunUntilQuiet(seconds(1)));
+  return arrived;
 }
 
-TEST_F(LinkTest, LosesDuplicatesAndReorders) {
-  const std::vector<Frame> sent = Carry({}, 20);
+std::vector<std::vector<uint8_t>> FramesAfter(const std::string& fault, uint32_t count) {
+  std::vector<std::vector<uint8_t>> frames;
+  for (auto& [time, frame] : Carry({.faults = {fault}}, count)) frames.push_back(std::move(frame));
+  return frames;
+}
+
+TEST(SimulatedLink, TakesItsRateAndDelay) {
+  const auto arrived = Carry({.delay = microseconds(5), .rate = 1'000'000'000}, 2);
+  ASSERT_EQ(arrived.size(), 2U);
+  // The switch has all of a frame before it sends it on.
+  EXPECT_EQ(arrived[0].first, roce::Time(nanoseconds(5000 + 2 * 1200)));
+  EXPECT_EQ(arrived[1].first - arrived[0].first, nanoseconds(1200));
+}
+
+TEST(SimulatedLink, LosesDuplicatesAndReorders) {
+  const auto sent = FramesAfter("loss=0", 20);
   ASSERT_EQ(sent.size(), 20U);
-  EXPECT_TRUE(Carry({.loss = 1}, 20).empty());
-  EXPECT_EQ(Carry({.duplication = 1}, 1), std::vector<Frame>(2, sent[0]));
-  const std::vector<Frame> shuffled = Carry({.reordering = 0.5}, 20);
+  EXPECT_TRUE(FramesAfter("loss", 20).empty());
+  EXPECT_EQ(FramesAfter("duplicate", 1), std::vector(2, sent[0]));
+  const auto shuffled = FramesAfter("reorder=50%", 20);
   EXPECT_NE(shuffled, sent);
   EXPECT_TRUE(std::is_permutation(sent.begin(), sent.end(), shuffled.begin(), shuffled.end()));
 }
 
-TEST_F(LinkTest, CorruptsOneBitOfTheSealedFrame) {
-  const std::vector<Frame> arrived = Carry({.corruption = 1}, 20);
+TEST(SimulatedLink, CorruptsOneBitAfterTheHeaders) {
+  const auto sent = FramesAfter("loss=0", 20);
+  const auto arrived = FramesAfter("corrupt", 20);
   ASSERT_EQ(arrived.size(), 20U);
-  for (uint32_t psn = 0; psn < 20; ++psn) {
-    const Frame sent = Numbered(psn);
+  for (size_t frame = 0; frame < 20; ++frame) {
     int flipped = 0;
-    for (size_t i = 0; i < sent.size(); ++i) {
-      flipped += std::popcount(static_cast<uint8_t>(sent[i] ^ arrived[psn][i]));
+    for (size_t i = fabric::kBthOffset + roce::kBthBytes; i < sent[frame].size(); ++i) {
+      flipped += std::popcount(static_cast<uint8_t>(sent[frame][i] ^ arrived[frame][i]));
     }
     EXPECT_EQ(flipped, 1);
   }
 }
 
-TEST(World, AQpWithoutALinkRunsOutOfRetriesInVirtualTime) {
-  World world(1);
-  Endpoint a(world.AddNode(roce::Gid::FromIpv4(1)), roce::QpType::kRc, 8);
-  Endpoint b(world.AddNode(roce::Gid::FromIpv4(2)), roce::QpType::kRc, 8);
+TEST(SimulatedLink, AQpThatGetsNoAnswerRunsOutOfRetriesInVirtualTime) {
+  Testbed testbed({.faults = {"loss"}});
+  Endpoint a(testbed.PlaceOn(0), roce::QpType::kRc, 8);
+  Endpoint b(testbed.PlaceOn(1), roce::QpType::kRc, 8);
   ASSERT_EQ(Connect(a, b), "");
   ASSERT_EQ(a.qp().PostSend({}, {}), 0);
-  EXPECT_FALSE(world.RunUntilQuiet(microseconds(2000)));
-  EXPECT_TRUE(world.RunUntilQuiet(seconds(1)));
-  EXPECT_EQ(world.now(), roce::Time(8 * roce::TimeoutFromExponent(kTypicalAttributes.timeout)));
+  EXPECT_FALSE(testbed.RunUntilQuiet(microseconds(2000)));
+  EXPECT_TRUE(testbed.RunUntilQuiet(seconds(1)));
+  EXPECT_EQ(testbed.now(), roce::Time(8 * roce::TimeoutFromExponent(kTypicalAttributes.timeout)));
   EXPECT_EQ(a.Poll().value().status, roce::WorkStatus::kRetryExceeded);
 }
 

@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "faults/language.h"
 #include "pmd/ipc/control/fault_messages.h"
 #include "pmd/ipc/control/rendezvous.h"
-#include "sim/faults.h"
 #include "tools/command/engine.h"
 #include "tools/command/report.h"
 #include "tools/report/text.h"
@@ -71,7 +71,7 @@ absl::Status Prepare(const FaultArguments& arguments, pmd::ChangeFaults& change,
     if (!problem.empty()) return absl::InvalidArgumentError("--seed: " + problem);
   }
   change = {*action, given.seed.has_value(), given.seed.value_or(0)};
-  return sim::ParseFaults(specs).status();
+  return faults::ParseFaults(specs).status();
 }
 
 // The engine lists each fault's spec, its state and, if it counts them, its strikes.
@@ -84,7 +84,7 @@ std::vector<Words> RowsOf(const std::string& list) {
 }
 
 bool NamesAnEnd(const std::string& spec) {
-  const absl::StatusOr<sim::Faults> faults = sim::ParseFaults({&spec, 1});
+  const absl::StatusOr<faults::Faults> faults = faults::ParseFaults({&spec, 1});
   return faults.ok() && faults->front().limits.NamesAnEnd();
 }
 

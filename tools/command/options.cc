@@ -5,9 +5,9 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "faults/language.h"
 #include "pmd/ipc/control/rendezvous.h"
 #include "pmd/ipc/os/other_users.h"
-#include "sim/faults.h"
 #include "tools/command/config_file.h"
 #include "tools/command/installation.h"
 #include "tools/command/profiles.h"
@@ -55,7 +55,7 @@ std::string ApplyOption(const pmd::Option& option, const std::string& value,
                         const std::string& folder, pmd::Settings& settings) {
   if (std::string problem = option.Apply(value, settings); !problem.empty()) return problem;
   const std::string_view key = option.key;
-  if (key == "fault") return std::string(sim::ParseFaults(settings.faults).status().message());
+  if (key == "fault") return std::string(faults::ParseFaults(settings.faults).status().message());
   if (key == "profile") return ResolveProfile(folder, settings);
   if (key == "suppress") return verbs_provider::strict::CheckRuleName(value);
   if (key == "log") return ResolveOutputPath(folder, settings.log);

@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(uroce_conform STATIC ${sources})
-target_link_libraries(uroce_conform PUBLIC uroce_analysis
+target_link_libraries(uroce_conform PUBLIC uroce_analysis uroce_sim
                       PRIVATE PkgConfig::pcap nlohmann_json::nlohmann_json)
 # Nothing here is hot.
 target_compile_options(uroce_conform PRIVATE -O0)

@@ -100,11 +100,11 @@ void SampleRows(const Outcome& outcome, const Sink& sink) {
   const Json everywhere = {{"from", nullptr}, {"to", nullptr}};
   add("goodput", everywhere, series.goodput);
   add("pauses", everywhere, series.pauses);
-  for (const fabric::TimeSeries::Flow& one : series.flows) {
+  for (const fabric::TimeSeries::FlowSeries& one : series.flows) {
     const fabric::FlowResult& flow = result.flows[one.flow];
     add("flow_goodput", Ends(result, flow.from, flow.to), one.goodput);
   }
-  for (const fabric::TimeSeries::Link& one : series.links) {
+  for (const fabric::TimeSeries::LinkSeries& one : series.links) {
     const Json ends = Ends(result, result.links[one.link].from, result.links[one.link].to);
     add("throughput", ends, one.throughput);
     add("queue", ends, one.queue);
@@ -119,13 +119,13 @@ Json SeriesOf(const fabric::Result& result) {
                {"pauses", series.pauses},
                {"flows", Json::array()},
                {"links", Json::array()}};
-  for (const fabric::TimeSeries::Flow& one : series.flows) {
+  for (const fabric::TimeSeries::FlowSeries& one : series.flows) {
     Json entry = Ends(result, result.flows[one.flow].from, result.flows[one.flow].to);
     entry["flow"] = one.flow;
     entry["goodput"] = one.goodput;
     json["flows"].push_back(entry);
   }
-  for (const fabric::TimeSeries::Link& one : series.links) {
+  for (const fabric::TimeSeries::LinkSeries& one : series.links) {
     Json entry = Ends(result, result.links[one.link].from, result.links[one.link].to);
     entry["throughput"] = one.throughput;
     entry["queue"] = one.queue;

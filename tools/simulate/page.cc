@@ -217,14 +217,14 @@ class Completions {
 std::string TimeFigures(const fabric::Result& result) {
   const fabric::TimeSeries& series = result.series;
   Lines flows;
-  for (const fabric::TimeSeries::Flow& one : series.flows) {
+  for (const fabric::TimeSeries::FlowSeries& one : series.flows) {
     const fabric::FlowResult& flow = result.flows[one.flow];
     flows.push_back(OverTime(LinkName(result, flow.from, flow.to), result, one.goodput));
   }
   Lines throughputs;
   Lines queues;
   Lines paused;
-  for (const fabric::TimeSeries::Link& one : series.links) {
+  for (const fabric::TimeSeries::LinkSeries& one : series.links) {
     const fabric::LinkResult& link = result.links[one.link];
     const std::string name = LinkName(result, link.from, link.to);
     if (queues.size() == html::kColours) break;
@@ -309,7 +309,7 @@ std::string BarFigures(const std::vector<Group>& groups, Outcomes outcomes) {
 
 Numbers DeepestQueue(const fabric::TimeSeries& series) {
   Numbers peaks(series.goodput.size());
-  for (const fabric::TimeSeries::Link& link : series.links) {
+  for (const fabric::TimeSeries::LinkSeries& link : series.links) {
     for (size_t i = 0; i < std::min(peaks.size(), link.queue.size()); ++i) {
       peaks[i] = std::max(peaks[i], link.queue[i]);
     }

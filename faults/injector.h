@@ -5,12 +5,13 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
-#include "sim/faults.h"
+#include "absl/container/inlined_vector.h"
+#include "faults/language.h"
 
-namespace uroce::sim {
+namespace uroce::faults {
 
 // The sender or the receiver of a frame, as limits see it.
-struct FaultEnd {
+struct End {
   bool local = true;  // False beyond an engine's wire, where only the address is known.
   uint64_t host = 0;  // Tells processes, or simulated hosts, apart.
   std::string_view name;
@@ -20,45 +21,34 @@ struct FaultEnd {
 };
 
 // Where a frame belongs.
-struct FaultRoute {
+struct Route {
   // The same for the requests of one QP and for the responses to them, and for no other frame.
   uint64_t flow = 0;
   // Stands for the flow in each decision by chance, so it must be the same in every run.
   uint64_t identity = 0;
-  FaultEnd from;
-  FaultEnd to;
+  End from;
+  End to;
+  bool sender_can_wait = false;  // It can be held back, as a NIC holds back its QPs.
 };
 
-// The pointers last until their fault is removed.
-struct FaultDecision {
-  const Fault* dropped_by = nullptr;
-  std::array<const Fault*, kFaultKinds> struck{};
-  roce::Duration delay{};
-  roce::Duration copy_delay{};  // Of a duplicate.
-  const Fault* marked_by = nullptr;
-  bool fails_receiver = false;  // A qp-error or fatal is for that end, and not for the sender.
-  uint64_t noise = 0;           // Picks the bit to flip.
-
-  const Fault* By(FaultKind kind) const { return struck[static_cast<size_t>(kind)]; }
+struct Strike {
+  const Fault* fault;
+  uint64_t noise;  // Random bits, for such choices as how late the frame is.
 };
+using Strikes = absl::InlinedVector<Strike, 4>;
 
-// Decides each frame's fate from the seed, the flow's identity, the PSN's offset within the flow
-// and the number of earlier attempts, so that a seed repeats whatever the QP numbers, PSNs and
-// timing. It reads no clock.
-class FaultInjector {
+// Decides which faults strike a frame, from the seed, the flow's identity, the PSN's offset within
+// the flow and the number of earlier attempts, so that a seed repeats whatever the QP numbers, PSNs
+// and timing.
+class Injector {
  public:
-  // Each fault's window starts at `now`.
-  FaultInjector(const Faults& faults, uint64_t seed, roce::Time now = {}) : seed_(seed) {
-    for (const Fault& fault : faults) Add(fault, now);
-  }
-
+  // The fault's window starts at `now`.
   const Fault& Add(const Fault& fault, roce::Time now);
   // Takes what Add() returned.
   void Remove(const Fault& fault);
   void SetSeed(uint64_t seed) { seed_ = seed; }
-  bool empty() const { return rules_.empty(); }
 
-  FaultDecision Decide(const FaultRoute& route, const roce::Packet& packet, roce::Time now);
+  Strikes Decide(const Route& route, const roce::Packet& packet, roce::Time now);
   void Forget(uint64_t flow);
 
  private:
@@ -95,7 +85,6 @@ class FaultInjector {
   struct Tally {
     uint64_t packets = 0;
     std::vector<std::pair<int64_t, int64_t>> offsets;  // That each range of `packet=` came to.
-    roce::Time last_due{};
   };
 
   struct Rule {
@@ -103,30 +92,24 @@ class FaultInjector {
     roce::Time since;
     uint64_t salt;
     absl::flat_hash_map<uint64_t, std::array<Tally, 2>> tallies{};
-    absl::flat_hash_map<uint64_t, roce::Time> queue_empty_at{};  // By host.
   };
 
   struct Frame {
-    const FaultRoute& route;
-    const roce::Packet& packet;
+    const Route& route;
     Place place;
-    roce::Time now;
   };
 
   static bool IsCounted(Rule& rule, const Frame& frame);
   uint64_t Draw(const Rule& rule, const Frame& frame) const;
-  static void Strike(Rule& rule, const Frame& frame, uint64_t noise, FaultDecision& decision);
-  static void Enqueue(Rule& rule, const Frame& frame, FaultDecision& decision);
 
-  uint64_t seed_;
+  uint64_t seed_ = 0;
   std::list<Rule> rules_;
   absl::flat_hash_map<uint64_t, Flow> flows_;
 };
 
 // Whether the process, QP and device of an end are those that the limits name.
-bool Fits(const FaultLimits& limits, const FaultEnd& end);
+bool Fits(const FaultLimits& limits, const End& end);
+// The same, with its address. Limits that name no end stand for every local one.
+bool IsInside(const FaultLimits& limits, const End& end, const roce::Gid& address);
 
-// Sets the IP header's ECN field to "congestion experienced", in a frame that ParseFrame() accepts.
-void MarkCongestion(roce::MutableBytes frame);
-
-}  // namespace uroce::sim
+}  // namespace uroce::faults

@@ -12,7 +12,7 @@
 #include "roce/wire/packet.h"
 
 // The fault language, which docs/faults.md describes.
-namespace uroce::sim {
+namespace uroce::faults {
 
 inline constexpr roce::Duration kMaxDelay = std::chrono::seconds(1);
 inline constexpr size_t kMaxRanges = 16;
@@ -121,17 +121,4 @@ using Faults = std::vector<Fault>;
 // and gives the column.
 absl::StatusOr<Faults> ParseFaults(std::span<const std::string> specs);
 
-// A shorthand for code: the probability of each fault, per frame, and a delay for all frames.
-struct FaultRates {
-  double loss = 0;
-  double duplication = 0;
-  double reordering = 0;
-  double corruption = 0;
-  roce::Duration delay{};
-
-  // A reordered frame, and the copy of a duplicated one, come up to `lateness` late.
-  Faults ToFaults(roce::Duration lateness) const;
-  bool operator==(const FaultRates&) const = default;
-};
-
-}  // namespace uroce::sim
+}  // namespace uroce::faults

@@ -2,39 +2,29 @@
 
 #include <map>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "roce/time.h"
 #include "roce/wire/bytes.h"
 
-namespace uroce::pmd {
+namespace uroce::faults {
 
-// What has happened to a frame on its way through the faults.
-struct Passage {
-  bool from_wire = false;
-  bool corrupted = false;
-  bool finds_no_receive = false;
-  std::string mark;  // For the capture.
-};
-
-// Holds each frame until its time. Frames that are due at once keep their order.
+// Holds each frame, with a label of its user's choice, until its time. Frames that are due at once
+// keep their order.
+template <typename Label>
 class DelayLine {
  public:
   static constexpr size_t kMaxBytes = size_t{64} << 20;
 
   struct Held {
     std::vector<uint8_t> frame;
-    Passage passage;
+    Label label;
   };
 
-  // Returns false, and keeps nothing, if the line is full.
-  bool Push(roce::Time due, roce::Bytes frame, Passage passage = {}) {
-    if (bytes_ + frame.size() > kMaxBytes) return false;
+  bool HasRoomFor(size_t bytes) const { return bytes_ + bytes <= kMaxBytes; }
+  void Push(roce::Time due, std::vector<uint8_t> frame, Label label = {}) {
     bytes_ += frame.size();
-    frames_.emplace_hint(frames_.end(), due,
-                         Held{{frame.begin(), frame.end()}, std::move(passage)});
-    return true;
+    frames_.emplace_hint(frames_.end(), due, Held{std::move(frame), std::move(label)});
   }
 
   std::optional<Held> PopDue(roce::Time now) {
@@ -53,4 +43,4 @@ class DelayLine {
   size_t bytes_ = 0;
 };
 
-}  // namespace uroce::pmd
+}  // namespace uroce::faults

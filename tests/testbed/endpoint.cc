@@ -1,4 +1,4 @@
-#include "sim/endpoint.h"
+#include "tests/testbed/endpoint.h"
 
 #include <utility>
 
@@ -8,33 +8,33 @@ namespace uroce::sim {
 namespace {
 
 std::string BringUp(Endpoint& self, Endpoint& peer, roce::QpAttributes attributes) {
-  attributes.path = self.node().PathTo(peer.node());
+  attributes.path = self.path();
   attributes.destination_qp = peer.qp().config().number;
   return Describe(self.qp().BringUp(attributes));
 }
 
 }  // namespace
 
-Endpoint::Endpoint(Node& node, roce::QpType type, size_t buffer_bytes)
-    : node_(node),
+Endpoint::Endpoint(const QpPlace& place, roce::QpType type, size_t buffer_bytes)
+    : place_(place),
       buffer_(buffer_bytes),
-      key_(node.adapter().memory().keys().Add(
+      key_(place.adapter.memory().keys().Add(
           roce::KeyKind::kRegion,
           {.access = roce::kLocalWrite | roce::kRemoteAccess | roce::kWindowBind,
            .start = kBufferAddress,
            .length = buffer_bytes,
            .host = reinterpret_cast<uintptr_t>(buffer_.data())})),
-      qp_(&node.adapter().CreateQp({.number = node.NewQpNumber(),
-                                    .type = type,
-                                    .send_cq = &cq_,
-                                    .receive_cq = &cq_,
-                                    .send = {kDepth, roce::kMaxSge, roce::kMaxInlineBytes},
-                                    .receive_depth = kDepth,
-                                    .receive_sge = roce::kMaxSge})) {}
+      qp_(&place.adapter.CreateQp({.number = place.number,
+                                   .type = type,
+                                   .send_cq = &cq_,
+                                   .receive_cq = &cq_,
+                                   .send = {kDepth, roce::kMaxSge, roce::kMaxInlineBytes},
+                                   .receive_depth = kDepth,
+                                   .receive_sge = roce::kMaxSge})) {}
 
 Endpoint::~Endpoint() {
-  node_.adapter().DestroyQp(qp_->config().number);
-  node_.adapter().memory().keys().Remove(key_);
+  place_.adapter.DestroyQp(qp_->config().number);
+  place_.adapter.memory().keys().Remove(key_);
 }
 
 std::string Connect(Endpoint& a, Endpoint& b, roce::QpAttributes attributes) {

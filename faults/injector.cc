@@ -1,4 +1,4 @@
-#include "sim/fault_injector.h"
+#include "faults/injector.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,32 +6,21 @@
 #include "absl/strings/str_cat.h"
 #include "roce/mix.h"
 
-namespace uroce::sim {
+namespace uroce::faults {
 namespace {
 
 using enum FaultKind;
-using roce::Duration;
 using roce::Mix;
 
 constexpr size_t kMaxRememberedAttempts = 4096;
-constexpr size_t kMaxIdleQueues = 4096;
-// The Ethernet header, the preamble, the frame check sequence and the gap between frames.
-constexpr size_t kFramingBytes = 38;
-constexpr double kDefaultQueueBytes = 16 << 20;
 
 bool Has(const Ranges& ranges, uint64_t number) {
   return std::ranges::any_of(ranges, [number](const Range& range) { return range.Has(number); });
 }
 
-bool IsInside(const FaultLimits& limits, const FaultEnd& end, const roce::Gid& address) {
-  if (!limits.NamesAnEnd()) return end.local;
-  return Fits(limits, end) &&
-         (limits.addresses.empty() || std::ranges::count(limits.addresses, address) > 0);
-}
-
 bool TakesTime(FaultKind kind) { return kind == kDelay || kind == kJitter || kind == kRate; }
 
-bool ConcernsEnds(const Fault& fault, const FaultRoute& route, const roce::Envelope& envelope) {
+bool ConcernsEnds(const Fault& fault, const Route& route, const roce::Envelope& envelope) {
   const FaultLimits& limits = fault.limits;
   const bool from = IsInside(limits, route.from, envelope.source);
   const bool to = IsInside(limits, route.to, envelope.destination);
@@ -50,7 +39,7 @@ bool TakesAReceive(const roce::Packet& packet) {
          info.Has(info.message == roce::Message::kSend ? roce::kFirst : roce::kImmediate);
 }
 
-bool ConcernsPacket(const Fault& fault, const FaultRoute& route, const roce::Packet& packet) {
+bool ConcernsPacket(const Fault& fault, const Route& route, const roce::Packet& packet) {
   const size_t packet_class = ClassOf(packet);
   const bool is_request = !packet.info().Has(roce::kResponse) && packet_class != kCmClass &&
                           packet_class != roce::kCnpOpcode;
@@ -75,11 +64,9 @@ bool ConcernsPacket(const Fault& fault, const FaultRoute& route, const roce::Pac
   }
 }
 
-Duration UpTo(Duration most, uint64_t noise) { return Duration(noise % (most.count() + 1)); }
-
 }  // namespace
 
-bool Fits(const FaultLimits& limits, const FaultEnd& end) {
+bool Fits(const FaultLimits& limits, const End& end) {
   const auto is_named = [&end](const std::string& process) {
     return process == end.name || (end.pid != 0 && process == absl::StrCat(end.pid));
   };
@@ -88,21 +75,13 @@ bool Fits(const FaultLimits& limits, const FaultEnd& end) {
          (limits.devices.empty() || (end.local && Has(limits.devices, end.device)));
 }
 
-void MarkCongestion(roce::MutableBytes frame) {
-  constexpr uint8_t kExperienced = 3;
-  constexpr size_t kChecksumAt = 10;
-  const bool tagged = roce::Load16(&frame[12]) == roce::kEtherTypeVlan;
-  uint8_t* ip = &frame[roce::kEthernetBytes + (tagged ? roce::kVlanBytes : 0)];
-  if (ip[0] >> 4 == 6) {
-    ip[1] |= kExperienced << 4;
-    return;
-  }
-  ip[1] |= kExperienced;
-  roce::Store16(ip + kChecksumAt, 0);
-  roce::Store16(ip + kChecksumAt, ~roce::OnesComplementSum({ip, roce::kIpv4Bytes}));
+bool IsInside(const FaultLimits& limits, const End& end, const roce::Gid& address) {
+  if (!limits.NamesAnEnd()) return end.local;
+  return Fits(limits, end) &&
+         (limits.addresses.empty() || std::ranges::count(limits.addresses, address) > 0);
 }
 
-uint32_t FaultInjector::Flow::Attempts::Count(int64_t offset, bool seen_before) {
+uint32_t Injector::Flow::Attempts::Count(int64_t offset, bool seen_before) {
   if (by_offset.size() >= kMaxRememberedAttempts) {
     absl::erase_if(by_offset, [this, offset](const auto& entry) {
       if (std::abs(entry.first - offset) <= int64_t{kMaxRememberedAttempts / 4}) return false;
@@ -118,7 +97,7 @@ uint32_t FaultInjector::Flow::Attempts::Count(int64_t offset, bool seen_before) 
 }
 
 // Responses share the offsets of their requests, because which ACK comes first is up to timing.
-FaultInjector::Place FaultInjector::Flow::Locate(const roce::Headers& headers) {
+Injector::Place Injector::Flow::Locate(const roce::Headers& headers) {
   const roce::OpcodeInfo& info = headers.info();
   if (headers.opcode == roce::kCnpOpcode) return {true, --congestion_notices_, 0};
   const int64_t offset = newest_offset_ += headers.psn.Since(newest_psn_.value_or(headers.psn));
@@ -135,27 +114,26 @@ FaultInjector::Place FaultInjector::Flow::Locate(const roce::Headers& headers) {
           (ClassOf(headers) >= kNakClass ? refusals_ : responses_).Count(offset, false)};
 }
 
-const Fault& FaultInjector::Add(const Fault& fault, roce::Time now) {
+const Fault& Injector::Add(const Fault& fault, roce::Time now) {
   uint64_t salt = static_cast<uint64_t>(fault.kind) << 32;
   while (std::ranges::count(rules_, salt, &Rule::salt) > 0) ++salt;
   rules_.push_back({fault, now, salt});
   return rules_.back().fault;
 }
 
-void FaultInjector::Remove(const Fault& fault) {
+void Injector::Remove(const Fault& fault) {
   rules_.remove_if([&fault](const Rule& rule) { return &rule.fault == &fault; });
   if (rules_.empty()) flows_.clear();
 }
 
-void FaultInjector::Forget(uint64_t flow) {
+void Injector::Forget(uint64_t flow) {
   flows_.erase(flow);
   for (Rule& rule : rules_) rule.tallies.erase(flow);
 }
 
-FaultDecision FaultInjector::Decide(const FaultRoute& route, const roce::Packet& packet,
-                                    roce::Time now) {
-  const Frame frame{route, packet, flows_[route.flow].Locate(packet), now};
-  FaultDecision decision;
+Strikes Injector::Decide(const Route& route, const roce::Packet& packet, roce::Time now) {
+  const Frame frame{route, flows_[route.flow].Locate(packet)};
+  Strikes strikes;
   for (Rule& rule : rules_) {
     const Fault& fault = rule.fault;
     if (!fault.limits.window.IsOpen(now - rule.since) || !ConcernsPacket(fault, route, packet) ||
@@ -164,12 +142,12 @@ FaultDecision FaultInjector::Decide(const FaultRoute& route, const roce::Packet&
     }
     const uint64_t draw = Draw(rule, frame);
     if (static_cast<double>(draw >> 11) * 0x1p-53 >= fault.probability) continue;
-    Strike(rule, frame, Mix(draw + frame.place.offset), decision);
+    strikes.push_back({&fault, Mix(draw + frame.place.offset)});
   }
-  return decision;
+  return strikes;
 }
 
-bool FaultInjector::IsCounted(Rule& rule, const Frame& frame) {
+bool Injector::IsCounted(Rule& rule, const Frame& frame) {
   const FaultLimits& limits = rule.fault.limits;
   const Place& place = frame.place;
   if (limits.packets.empty()) return limits.retries.empty() || Has(limits.retries, place.attempt);
@@ -191,7 +169,7 @@ bool FaultInjector::IsCounted(Rule& rule, const Frame& frame) {
   return Has(limits.packets, tally.packets) && (limits.retries.empty() || Has(limits.retries, 0));
 }
 
-uint64_t FaultInjector::Draw(const Rule& rule, const Frame& frame) const {
+uint64_t Injector::Draw(const Rule& rule, const Frame& frame) const {
   const Place& place = frame.place;
   const uint64_t stream = Mix(Mix(seed_) + frame.route.identity * 2 + (place.response ? 1 : 0));
   const uint64_t burst = rule.fault.burst;
@@ -199,76 +177,4 @@ uint64_t FaultInjector::Draw(const Rule& rule, const Frame& frame) const {
   return Mix(Mix(Mix(stream + block) + place.attempt) + rule.salt);
 }
 
-void FaultInjector::Strike(Rule& rule, const Frame& frame, uint64_t noise,
-                           FaultDecision& decision) {
-  const Fault& fault = rule.fault;
-  decision.struck[static_cast<size_t>(fault.kind)] = &fault;
-  switch (fault.kind) {
-    case kDuplicate:
-      decision.copy_delay = UpTo(fault.time, noise);
-      return;
-    case kReorder:
-      // At least half, so that it is overtaken even when it is the only one.
-      decision.delay += fault.time - UpTo(fault.time / 2, noise);
-      return;
-    case kCorrupt:
-      decision.noise = noise;
-      return;
-    case kDelay:
-      decision.delay += fault.time;
-      return;
-    case kJitter: {
-      roce::Time& due = rule.tallies[frame.route.flow][frame.place.response ? 1 : 0].last_due;
-      due = std::max(due, frame.now + decision.delay + UpTo(fault.time, noise));
-      decision.delay = due - frame.now;
-      return;
-    }
-    case kRate:
-      return Enqueue(rule, frame, decision);
-    case kEcn:
-      decision.marked_by = &fault;
-      return;
-    case kRnr:
-      return;
-    case kQpError:
-    case kFatal:
-      decision.fails_receiver =
-          fault.limits.direction == Direction::kRx ||
-          !IsInside(fault.limits, frame.route.from, frame.packet.envelope.source);
-      [[fallthrough]];
-    default:
-      decision.dropped_by = &fault;
-  }
-}
-
-void FaultInjector::Enqueue(Rule& rule, const Frame& frame, FaultDecision& decision) {
-  if (decision.dropped_by != nullptr) return;
-  const Fault& fault = rule.fault;
-  if (rule.queue_empty_at.size() > kMaxIdleQueues) {
-    absl::erase_if(rule.queue_empty_at,
-                   [&](const auto& queue) { return queue.second < frame.now; });
-  }
-  const FaultEnd& end =
-      fault.limits.direction == Direction::kRx ? frame.route.to : frame.route.from;
-  roce::Time& empty_at = rule.queue_empty_at[end.host];
-  empty_at = std::max(empty_at, frame.now);
-
-  const double bytes_per_ns = fault.bits_per_second / 8 / std::nano::den;
-  const double queued = static_cast<double>((empty_at - frame.now).count()) * bytes_per_ns;
-  const double one_second = fault.bits_per_second / 8;
-  const double room = fault.queue_bytes ? static_cast<double>(*fault.queue_bytes)
-                                        : std::min(kDefaultQueueBytes, one_second);
-  if (queued > room) {
-    decision.dropped_by = &fault;
-    return;
-  }
-  if (fault.mark_bytes && queued > static_cast<double>(*fault.mark_bytes) &&
-      frame.packet.opcode != roce::kCnpOpcode) {
-    decision.marked_by = &fault;
-  }
-  const auto bytes = static_cast<double>(frame.packet.datagram.size() + kFramingBytes);
-  empty_at += Duration(std::llround(bytes / bytes_per_ns));
-  decision.delay += empty_at - frame.now;
-}
-
-}  // namespace uroce::sim
+}  // namespace uroce::faults

@@ -5,23 +5,30 @@
 #include <string>
 #include <vector>
 
-#include "sim/node.h"
+#include "roce/transport/adapter.h"
 
 namespace uroce::sim {
 
-// What a simple program sets up on a node: a QP, one CQ, and a buffer that allows every access.
+// Where a QP is to live, and its way to its peer.
+struct QpPlace {
+  roce::Adapter& adapter;
+  uint32_t number;
+  roce::Path path;
+};
+
+// What a simple program sets up: a QP, one CQ, and a buffer that allows every access.
 // The buffer's addresses are fixed, so that frames do not depend on where it lies in this process.
 class Endpoint {
  public:
   static constexpr uint64_t kBufferAddress = 0x10000000;
   static constexpr uint32_t kDepth = 64;
 
-  Endpoint(Node& node, roce::QpType type, size_t buffer_bytes);
+  Endpoint(const QpPlace& place, roce::QpType type, size_t buffer_bytes);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint();
 
-  Node& node() const { return node_; }
+  const roce::Path& path() const { return place_.path; }
   roce::QueuePair& qp() const { return *qp_; }
   uint32_t key() const { return key_; }
   roce::MutableBytes buffer() { return buffer_; }
@@ -34,7 +41,7 @@ class Endpoint {
   }
 
  private:
-  Node& node_;
+  QpPlace place_;
   std::vector<uint8_t> buffer_;
   uint32_t key_;
   roce::CompletionQueue cq_{2 * kDepth};

@@ -1,13 +1,12 @@
-#include "tests/sim/workload.h"
+#include "tests/testbed/workload.h"
 
 #include <algorithm>
 #include <cstring>
 #include <deque>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "roce/mix.h"
-#include "sim/endpoint.h"
-#include "sim/world.h"
 
 namespace uroce::sim {
 namespace {
@@ -260,14 +259,14 @@ class Stream {
 
 class Connection {
  public:
-  Connection(Node& a, Node& b, size_t operations, uint32_t mtu, Random& random,
+  Connection(Testbed& testbed, size_t operations, uint32_t mtu, Random& random,
              std::string& failure)
       : random_(random), failure_(failure), receive_odds_(random.Among<uint32_t>({1, 4, 32})) {
     uint32_t used = 0;
     Plan forth = MakePlan(random, operations, mtu, used);
     Plan back = MakePlan(random, operations, mtu, used);
-    ends_.emplace_back(a, roce::QpType::kRc, used);
-    ends_.emplace_back(b, roce::QpType::kRc, used);
+    ends_.emplace_back(testbed.PlaceOn(0), roce::QpType::kRc, used);
+    ends_.emplace_back(testbed.PlaceOn(1), roce::QpType::kRc, used);
     streams_.emplace_back(std::move(forth), ends_[0], ends_[1], random, failure);
     streams_.emplace_back(std::move(back), ends_[1], ends_[0], random, failure);
 
@@ -318,65 +317,56 @@ class Connection {
 };
 
 // The rates stay low enough that eight tries in a row at one packet all but never fail.
-LinkConfig PickLink(Random& random) {
-  return {.latency = microseconds(random.Among({0, 1, 20})),
-          .bits_per_second = random.Among<uint64_t>({10, 100}) * 1'000'000'000,
-          .capacity = random.Among<size_t>({1, 4, 64}),
-          .faults = {.loss = random.Among({0.0, 0.01, 0.05}),
-                     .duplication = random.Among({0.0, 0.02, 0.1}),
-                     .reordering = random.Among({0.0, 0.01, 0.03}),
-                     .corruption = random.Among({0.0, 0.01})},
-          .max_extra_delay = microseconds(random.Among({2, 30, 300}))};
+TestbedConfig PickLink(Random& random, uint64_t seed) {
+  const char* lateness = random.Among({",by=2us", ",by=30us", ",by=300us"});
+  return {.seed = seed,
+          .delay = microseconds(random.Among({0, 1, 20})),
+          .rate = random.Among<uint64_t>({10, 100}) * 1'000'000'000,
+          .faults = {absl::StrCat("loss=", random.Among({"0", "1%", "5%"})),
+                     absl::StrCat("duplicate=", random.Among({"0", "2%", "10%"}), lateness),
+                     absl::StrCat("reorder=", random.Among({"0", "1%", "3%"}), lateness),
+                     absl::StrCat("corrupt=", random.Among({"0", "1%"}))},
+          .ipv6 = random.OneIn(2)};
 }
 
-void Run(World& world, std::deque<Connection>& connections, std::string& failure) {
-  const roce::Time deadline = world.now() + std::chrono::seconds(5);
+void Run(Testbed& testbed, std::deque<Connection>& connections, std::string& failure) {
+  const roce::Time deadline = testbed.now() + std::chrono::seconds(5);
   // The programs act at each event, and go on acting for a while when there is none.
   constexpr int kMaxIdleRounds = 10'000;
   int idle_rounds = 0;
   while (failure.empty() &&
          !std::all_of(connections.begin(), connections.end(), std::mem_fn(&Connection::Done))) {
-    idle_rounds = world.Step(deadline) ? 0 : idle_rounds + 1;
+    idle_rounds = testbed.Step() ? 0 : idle_rounds + 1;
     for (Connection& connection : connections) connection.Act();
-    if (idle_rounds == kMaxIdleRounds) failure = "the work never completed";
+    if (idle_rounds == kMaxIdleRounds || testbed.now() > deadline)
+      failure = "the work never completed";
   }
   if (!failure.empty()) return;
-  if (!world.RunUntilQuiet(std::chrono::seconds(1))) failure = "the traffic never ended";
+  if (!testbed.RunUntilQuiet(std::chrono::seconds(1))) failure = "the traffic never ended";
   for (Connection& connection : connections) connection.CheckAtEnd();
 }
 
 }  // namespace
 
-WorkloadResult RunWorkload(uint64_t seed, const World::Tap& tap, const WorkloadShape& shape) {
+WorkloadResult RunWorkload(uint64_t seed, const Testbed::Tap& tap, const WorkloadShape& shape) {
   Random random(seed);
-  World world(seed);
-  world.SetTap(tap);
-  const bool ipv4 = random.OneIn(2);
-  Node& a = world.AddNode(*roce::Gid::Parse(ipv4 ? "192.0.2.1" : "2001:db8::1"));
-  Node& b = world.AddNode(*roce::Gid::Parse(ipv4 ? "192.0.2.2" : "2001:db8::2"));
-  LinkConfig link = PickLink(random);
-  link.more_faults = shape.more_faults;
-  world.Join(a, b, link);
+  TestbedConfig link = PickLink(random, seed);
+  link.faults.insert(link.faults.end(), shape.more_faults.begin(), shape.more_faults.end());
+  Testbed testbed(link, tap);
 
   const uint32_t mtu = roce::kMinPathMtu << seed % 5;
   WorkloadResult result;
-  result.setting =
-      absl::StrCat("MTU ", mtu, ", loss ", link.faults.loss, ", duplication ",
-                   link.faults.duplication, ", reordering ", link.faults.reordering,
-                   ", corruption ", link.faults.corruption, ", link capacity ", link.capacity);
-  for (const Fault& fault : shape.more_faults) absl::StrAppend(&result.setting, ", ", fault.spec);
+  result.setting = absl::StrCat("MTU ", mtu, " and the faults ", absl::StrJoin(link.faults, " "));
   std::deque<Connection> connections;
   for (uint32_t count = 1 + random.Below(2); count > 0; --count) {
-    connections.emplace_back(a, b, shape.operations, mtu, random, result.failure);
+    connections.emplace_back(testbed, shape.operations, mtu, random, result.failure);
   }
-  Run(world, connections, result.failure);
+  Run(testbed, connections, result.failure);
 
-  result.trace_hash = world.trace_hash();
-  for (const Node* node : {&a, &b}) {
-    result.counters += node->counters();
-    for (const std::string& line : node->explanations())
-      absl::StrAppend(&result.failure, "\n", line);
-  }
+  result.trace_hash = testbed.trace_hash();
+  result.counters = testbed.counters();
+  for (const std::string& line : testbed.explanations())
+    absl::StrAppend(&result.failure, "\n", line);
   return result;
 }
 

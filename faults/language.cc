@@ -1,4 +1,4 @@
-#include "sim/faults.h"
+#include "faults/language.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -14,7 +14,7 @@
 #include "roce/nearest_word.h"
 #include "roce/units.h"
 
-namespace uroce::sim {
+namespace uroce::faults {
 namespace {
 
 using absl::StrCat;
@@ -455,18 +455,4 @@ absl::StatusOr<Faults> ParseFaults(std::span<const string> specs) {
   return faults;
 }
 
-Faults FaultRates::ToFaults(roce::Duration lateness) const {
-  Faults faults;
-  const auto add = [&faults](FaultKind kind, double probability, roce::Duration time) {
-    if (probability == 0) return;
-    faults.push_back({{.kind = kind, .probability = probability, .time = time}, {}, NameOf(kind)});
-  };
-  add(kLoss, loss, {});
-  add(kDuplicate, duplication, lateness);
-  add(kReorder, reordering, lateness);
-  add(kCorrupt, corruption, {});
-  add(kDelay, delay > roce::Duration() ? 1 : 0, delay);
-  return faults;
-}
-
-}  // namespace uroce::sim
+}  // namespace uroce::faults

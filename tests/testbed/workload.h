@@ -4,7 +4,7 @@
 #include <string>
 
 #include "roce/counters.h"
-#include "sim/world.h"
+#include "tests/testbed/testbed.h"
 
 namespace uroce::sim {
 
@@ -12,17 +12,17 @@ struct WorkloadResult {
   std::string failure;  // The first broken promise, or nothing.
   std::string setting;  // What the seed chose.
   uint64_t trace_hash = 0;
-  roce::Counters counters;  // Of both nodes.
+  roce::Counters counters;  // Of both hosts.
 };
 
 struct WorkloadShape {
   size_t operations = 48;  // In each direction of each connection: from 2 to Endpoint::kDepth.
-  Faults more_faults;      // Besides loss, duplication, reordering and corruption.
+  std::vector<std::string> more_faults;  // Besides loss, duplication, reordering and corruption.
 };
 
 // Runs mixed operations both ways over RC QPs that share a faulty link, across the PSN wrap, and
 // checks every byte and completion. The seed chooses all the rest.
-WorkloadResult RunWorkload(uint64_t seed, const World::Tap& tap = {},
+WorkloadResult RunWorkload(uint64_t seed, const Testbed::Tap& tap = {},
                            const WorkloadShape& shape = {});
 
 }  // namespace uroce::sim
