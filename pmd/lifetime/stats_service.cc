@@ -10,7 +10,7 @@ namespace uroce::pmd {
 StatsService::StatsService(EventLoop& loop, ControlServer& server, Nic& nic,
                            const std::string& root)
     : nic_(nic),
-      links_(nic.network().devices().size()),
+      ports_(nic.network().devices().size()),
       files_(loop, root, [this] { return Devices(); }) {
   NoteLinks();
   nic.network().OnDevicesChanged([this] { NoteLinks(); });
@@ -21,9 +21,9 @@ StatsService::StatsService(EventLoop& loop, ControlServer& server, Nic& nic,
 }
 
 void StatsService::NoteLinks() {
-  for (size_t index = 0; index < links_.size(); ++index) {
+  for (size_t index = 0; index < ports_.size(); ++index) {
     const bool up = nic_.network().devices()[index].link_up;
-    if (std::exchange(links_[index].up, up) && !up) ++links_[index].times_down;
+    if (std::exchange(ports_[index].up, up) && !up) ++ports_[index].times_down;
   }
 }
 
@@ -32,8 +32,8 @@ std::vector<DeviceStats> StatsService::Devices() const {
   // What no QP has counted can be put down to a device only if there is no other.
   if (devices.size() == 1) devices.front().counters = nic_.TotalCounters();
   for (size_t index = 0; index < devices.size(); ++index) {
-    devices[index].link_up = links_[index].up;
-    devices[index].times_link_went_down = links_[index].times_down;
+    devices[index].link_up = ports_[index].up;
+    devices[index].times_link_went_down = ports_[index].times_down;
   }
   return devices;
 }
@@ -42,7 +42,7 @@ void StatsService::OnGetStats(Connection& connection) const {
   ProcessTable& processes = nic_.processes();
   GetStats::Reply reply{.taken = Now(),
                         .totals = nic_.TotalCounters(),
-                        .devices = static_cast<uint32_t>(links_.size()),
+                        .devices = static_cast<uint32_t>(ports_.size()),
                         .qps = static_cast<uint32_t>(processes.ledger().open_qps()),
                         .processes = static_cast<uint32_t>(processes.all().size())};
   std::ranges::copy(Devices(), reply.device_stats.begin());

@@ -17,7 +17,7 @@ class StatsService {
   StatsService(EventLoop& loop, ControlServer& server, Nic& nic, const std::string& root);
 
  private:
-  struct Link {
+  struct PortHistory {
     bool up = false;
     uint32_t times_down = 0;
   };
@@ -27,7 +27,7 @@ class StatsService {
   void OnGetStats(Connection& connection) const;
 
   Nic& nic_;
-  std::vector<Link> links_;
+  std::vector<PortHistory> ports_;
   CounterFiles files_;
 };
 

@@ -20,31 +20,32 @@ int OpenSink(const Neighbour& own, Descriptor& sink) {
   // An IPv6 address cannot otherwise be bound while the kernel checks it for duplicates.
   SetOption(sink.get(), IPPROTO_IP, IP_FREEBIND, 1);
   if (!own.address.IsIpv4()) SetOption(sink.get(), IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
-  return Bind(sink.get(), SocketAddress(own.address, roce::kRocePort, own.link));
+  return Bind(sink.get(), SocketAddress(own.address, roce::kRocePort, own.interface));
 }
 
 }  // namespace
 
-std::vector<Link> WithVlans(std::span<const Link> all, uint32_t index) {
-  std::vector<Link> links;
-  std::copy_if(all.begin(), all.end(), std::back_inserter(links),
-               [index](const Link& link) { return link.index == index; });
-  if (links.empty()) return links;
-  std::copy_if(all.begin(), all.end(), std::back_inserter(links),
-               [index](const Link& link) { return link.vlan_parent == index; });
-  return links;
+std::vector<Interface> WithVlans(std::span<const Interface> all, uint32_t index) {
+  std::vector<Interface> interfaces;
+  std::copy_if(all.begin(), all.end(), std::back_inserter(interfaces),
+               [index](const Interface& interface) { return interface.index == index; });
+  if (interfaces.empty()) return interfaces;
+  std::copy_if(all.begin(), all.end(), std::back_inserter(interfaces),
+               [index](const Interface& interface) { return interface.vlan_parent == index; });
+  return interfaces;
 }
 
-absl::StatusOr<Link> FindEthernetLink(const std::string& name) {
+absl::StatusOr<Interface> FindEthernetInterface(const std::string& name) {
   std::vector<std::string> others;
-  for (const Link& link : KernelTables().Links().value_or(std::vector<Link>{})) {
-    if (link.ethernet && link.name == name) return link;
-    if (link.name == name) {
+  for (const Interface& interface :
+       KernelTables().Interfaces().value_or(std::vector<Interface>{})) {
+    if (interface.ethernet && interface.name == name) return interface;
+    if (interface.name == name) {
       return absl::InvalidArgumentError(absl::StrCat(
           name, " is not an Ethernet interface; ",
-          link.loopback ? "without a port option the device has its addresses" : "use --udp"));
+          interface.loopback ? "without a port option the device has its addresses" : "use --udp"));
     }
-    if (link.ethernet) others.push_back(link.name);
+    if (interface.ethernet) others.push_back(interface.name);
   }
   return absl::NotFoundError(absl::StrCat(
       "there is no interface ", name, "; ",
@@ -56,16 +57,16 @@ absl::StatusOr<Link> FindEthernetLink(const std::string& name) {
 absl::StatusOr<std::unique_ptr<Network>> InterfaceNetwork::Open(const Settings& settings,
                                                                 EventLoop& loop, FramePool& pool,
                                                                 roce::Counters& counters) {
-  const absl::StatusOr<Link> link = FindEthernetLink(settings.iface);
-  if (!link.ok()) return link.status();
-  if (absl::Status status = CheckMtuOption(settings, *link); !status.ok()) return status;
+  const absl::StatusOr<Interface> interface = FindEthernetInterface(settings.iface);
+  if (!interface.ok()) return interface.status();
+  if (absl::Status status = CheckMtuOption(settings, *interface); !status.ok()) return status;
   std::unique_ptr<InterfaceNetwork> network(
-      new InterfaceNetwork(settings, loop, pool, link->index, counters));
+      new InterfaceNetwork(settings, loop, pool, interface->index, counters));
   network->Refresh();
   if (network->taken_address_) {
-    return PortInUse(absl::StrCat(network->taken_address_->ToString(), " (", link->name, ")"));
+    return PortInUse(absl::StrCat(network->taken_address_->ToString(), " (", interface->name, ")"));
   }
-  auto port = PacketPort::Open(link->name, PacketPort::Traffic::kRoce, loop, pool, counters);
+  auto port = PacketPort::Open(interface->name, PacketPort::Traffic::kRoce, loop, pool, counters);
   if (!port.ok()) return port.status();
   network->port_ = *std::move(port);
   return network;
@@ -85,10 +86,10 @@ void InterfaceNetwork::Claim(DeviceState& device) {
   for (GidEntry& slot : device.gids) {
     if (slot.gid.IsZero()) continue;
     // VLAN interfaces share their parent's link-local address, and each needs a socket for it.
-    for (const Link& link : links()) {
-      const bool first = link.index == slot.interface_index;
+    for (const Interface& interface : interfaces()) {
+      const bool first = interface.index == slot.interface_index;
       if (!first && !slot.gid.IsLinkLocal()) continue;
-      const Neighbour own{slot.gid.IsLinkLocal() ? link.index : 0, slot.gid};
+      const Neighbour own{slot.gid.IsLinkLocal() ? interface.index : 0, slot.gid};
       Descriptor sink = std::move(sinks_[own]);
       const int error = sink.valid() ? 0 : OpenSink(own, sink);
       if (error == 0) kept[own] = std::move(sink);
@@ -104,9 +105,9 @@ void InterfaceNetwork::Claim(DeviceState& device) {
 bool InterfaceNetwork::Accepts(roce::Bytes bytes) {
   if (gate_.Obey(bytes, device().mac)) return false;
   const std::optional<EthernetFrame> frame = EthernetFrame::Parse(bytes);
-  for (const Link& link : links()) {
-    const uint16_t vlan = link.index == index_ ? roce::kNoVlan : link.vlan;
-    if (frame && frame->vlan == vlan && frame->IsFor(link.mac)) return true;
+  for (const Interface& interface : interfaces()) {
+    const uint16_t vlan = interface.index == index_ ? roce::kNoVlan : interface.vlan;
+    if (frame && frame->vlan == vlan && frame->IsFor(interface.mac)) return true;
   }
   counters_.Add(roce::Counter::kDropForeign);
   return false;

@@ -9,10 +9,10 @@
 namespace uroce::pmd {
 
 // An interface and the VLAN interfaces on it, or nothing if it is gone.
-std::vector<Link> WithVlans(std::span<const Link> all, uint32_t index);
+std::vector<Interface> WithVlans(std::span<const Interface> all, uint32_t index);
 
 // The Ethernet interface of that name. An error lists those that there are.
-absl::StatusOr<Link> FindEthernetLink(const std::string& name);
+absl::StatusOr<Interface> FindEthernetInterface(const std::string& name);
 
 // --iface: a device beside the kernel on one of its interfaces.
 class InterfaceNetwork final : public KernelNetwork {
@@ -29,7 +29,9 @@ class InterfaceNetwork final : public KernelNetwork {
   InterfaceNetwork(const Settings& settings, EventLoop& loop, FramePool& pool, uint32_t index,
                    roce::Counters& counters);
 
-  std::vector<Link> Select(std::span<const Link> all) override { return WithVlans(all, index_); }
+  std::vector<Interface> Select(std::span<const Interface> all) override {
+    return WithVlans(all, index_);
+  }
   void Claim(DeviceState& device) override;
   bool Accepts(roce::Bytes bytes);
 

@@ -105,7 +105,7 @@ void IpHost::Solicit(const Neighbour& neighbour) {
   const std::optional<Subnets::Hop> hop = subnets_.NextHop(neighbour.address, {});
   if (!hop) return;
   const Gid& source = hop->subnet->address;
-  const auto vlan = static_cast<uint16_t>(neighbour.link);
+  const auto vlan = static_cast<uint16_t>(neighbour.interface);
   if (neighbour.address.IsIpv4()) {
     SendArp(EnvelopeTo(neighbour.address, kBroadcast, source, vlan), ARPOP_REQUEST);
   } else {

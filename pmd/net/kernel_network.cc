@@ -10,20 +10,21 @@ namespace {
 
 using roce::Gid;
 
-bool Has(const Link& link, const Gid& address) {
-  return std::find(link.addresses.begin(), link.addresses.end(), address) != link.addresses.end();
+bool Has(const Interface& interface, const Gid& address) {
+  return std::find(interface.addresses.begin(), interface.addresses.end(), address) !=
+         interface.addresses.end();
 }
 
 // Peers can resolve only an address that the kernel answers for, so one of its own is preferred.
-Gid LinkLocalOf(const Link& link) {
-  const Gid from_mac = Gid::LinkLocalOf(link.mac);
-  const auto own = std::find_if(link.addresses.begin(), link.addresses.end(),
+Gid LinkLocalOf(const Interface& interface) {
+  const Gid from_mac = Gid::LinkLocalOf(interface.mac);
+  const auto own = std::find_if(interface.addresses.begin(), interface.addresses.end(),
                                 [](const Gid& address) { return address.IsLinkLocal(); });
-  return own == link.addresses.end() || Has(link, from_mac) ? from_mac : *own;
+  return own == interface.addresses.end() || Has(interface, from_mac) ? from_mac : *own;
 }
 
-int Join(int socket, const Gid& group, uint32_t link) {
-  group_req request{.gr_interface = link};
+int Join(int socket, const Gid& group, uint32_t interface) {
+  group_req request{.gr_interface = interface};
   std::memcpy(&request.gr_group, SocketAddress(group, 0).get(), SocketAddress::size());
   const int level = group.IsIpv4() ? IPPROTO_IP : IPPROTO_IPV6;
   return setsockopt(socket, level, MCAST_JOIN_GROUP, &request, sizeof request) == 0 ? 0 : errno;
@@ -31,14 +32,14 @@ int Join(int socket, const Gid& group, uint32_t link) {
 
 }  // namespace
 
-std::vector<GidEntry> GidsOf(std::span<const Link> links) {
-  std::vector<GidEntry> gids = {links.front().EntryFor(LinkLocalOf(links.front()))};
+std::vector<GidEntry> GidsOf(std::span<const Interface> interfaces) {
+  std::vector<GidEntry> gids = {interfaces.front().EntryFor(LinkLocalOf(interfaces.front()))};
   for (const bool loopback : {false, true}) {
     for (const bool ipv4 : {true, false}) {
-      for (const Link& link : links) {
-        for (const Gid& address : link.addresses) {
-          if (link.loopback != loopback || address.IsIpv4() != ipv4) continue;
-          if (address != gids.front().gid) gids.push_back(link.EntryFor(address));
+      for (const Interface& interface : interfaces) {
+        for (const Gid& address : interface.addresses) {
+          if (interface.loopback != loopback || address.IsIpv4() != ipv4) continue;
+          if (address != gids.front().gid) gids.push_back(interface.EntryFor(address));
         }
       }
     }
@@ -46,12 +47,12 @@ std::vector<GidEntry> GidsOf(std::span<const Link> links) {
   return gids;
 }
 
-absl::Status CheckMtuOption(const Settings& settings, const Link& link) {
-  if (settings.mtu.value_or(0) <= link.mtu) return absl::OkStatus();
+absl::Status CheckMtuOption(const Settings& settings, const Interface& interface) {
+  if (settings.mtu.value_or(0) <= interface.mtu) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrFormat("--mtu %1$u is above the MTU of %2$s, %3$u; leave --mtu out, or run: ip link "
                       "set %2$s mtu %1$u",
-                      *settings.mtu, link.name, link.mtu));
+                      *settings.mtu, interface.name, interface.mtu));
 }
 
 absl::Status PortInUse(const std::string& where) {
@@ -66,7 +67,7 @@ KernelNetwork::KernelNetwork(const Settings& settings, EventLoop& loop)
       neighbours_(
           loop, [this](const Neighbour& neighbour) { return FindNeighbour(neighbour); },
           [this](const Neighbour& neighbour) {
-            kernel_.SolicitNeighbour(neighbour.link, neighbour.address);
+            kernel_.SolicitNeighbour(neighbour.interface, neighbour.address);
           }),
       link_monitor_(loop, kLinkAndAddressGroups, [this] { Refresh(); }),
       neighbour_monitor_(loop, RTMGRP_NEIGH, [this] { neighbours_.CheckSoon(); }) {
@@ -75,56 +76,56 @@ KernelNetwork::KernelNetwork(const Settings& settings, EventLoop& loop)
 }
 
 void KernelNetwork::Refresh() {
-  all_links_ = kernel_.Links().value_or(all_links_);
-  links_ = Select(all_links_);
+  all_interfaces_ = kernel_.Interfaces().value_or(all_interfaces_);
+  interfaces_ = Select(all_interfaces_);
   DeviceState state = device();
-  if (links_.empty()) {
+  if (interfaces_.empty()) {
     state.link_up = false;
     state.gids = {state.gids[0]};
   } else {
-    const Link& first = links_.front();
+    const Interface& first = interfaces_.front();
     state.mac = first.mac;
     state.link_up = first.running;
     state.ethernet_mtu = std::min(first.mtu, mtu_limit_.value_or(first.mtu));
-    AssignGids(state, GidsOf(links_));
+    AssignGids(state, GidsOf(interfaces_));
   }
   Claim(state);
   Publish({&state, 1});
 }
 
-const Link* KernelNetwork::FindLink(uint32_t index) const {
-  for (const Link& link : links_) {
-    if (link.index == index) return &link;
+const Interface* KernelNetwork::FindInterface(uint32_t index) const {
+  for (const Interface& interface : interfaces_) {
+    if (interface.index == index) return &interface;
   }
   return nullptr;
 }
 
 // The kernel adds the tag itself when the port is on a VLAN interface rather than below it.
-uint16_t KernelNetwork::VlanOf(const Link& link) const {
-  return link.vlan_parent == links_.front().index ? link.vlan : roce::kNoVlan;
+uint16_t KernelNetwork::VlanOf(const Interface& interface) const {
+  return interface.vlan_parent == interfaces_.front().index ? interface.vlan : roce::kNoVlan;
 }
 
 uint16_t KernelNetwork::VlanOf(const GidEntry& source) const {
-  const Link* link = FindLink(source.interface_index);
-  return link != nullptr ? VlanOf(*link) : roce::kNoVlan;
+  const Interface* interface = FindInterface(source.interface_index);
+  return interface != nullptr ? VlanOf(*interface) : roce::kNoVlan;
 }
 
 KernelRoute KernelNetwork::FindRoute(const RouteQuery& query) {
   // The source's interface comes first, then the kernel's choice if it is one of ours.
   const std::optional<uint32_t> slot = device().FindGid(query.source);
-  const uint32_t link = device().gids[slot.value_or(0)].interface_index;
+  const uint32_t interface = device().gids[slot.value_or(0)].interface_index;
   if (query.destination.IsLinkLocal()) {
-    return {.link = query.scope != 0 ? query.scope : link};
+    return {.interface = query.scope != 0 ? query.scope : interface};
   }
   // The kernel refuses a source that it lacks, as it may GID 0.
   const Gid source = query.source.IsLinkLocal() ? Gid{} : query.source;
   if (slot) {
-    const KernelRoute from_source = kernel_.FindRoute(query.destination, source, link);
+    const KernelRoute from_source = kernel_.FindRoute(query.destination, source, interface);
     if (from_source.error == 0 && !from_source.local) return from_source;
   }
   const KernelRoute best = kernel_.FindRoute(query.destination, source, 0);
-  if (best.error == 0 && !best.local && FindLink(best.link) != nullptr) return best;
-  return kernel_.FindRoute(query.destination, source, link);
+  if (best.error == 0 && !best.local && FindInterface(best.interface) != nullptr) return best;
+  return kernel_.FindRoute(query.destination, source, interface);
 }
 
 void KernelNetwork::ResolveRemote(const RouteQuery& query, RouteCallback done) {
@@ -132,32 +133,32 @@ void KernelNetwork::ResolveRemote(const RouteQuery& query, RouteCallback done) {
     return done(ENETUNREACH, {});
   }
   const KernelRoute found = FindRoute(query);
-  const Link* link = FindLink(found.link);
-  if (found.error != 0 || link == nullptr || !link->enabled) return done(ENETUNREACH, {});
+  const Interface* interface = FindInterface(found.interface);
+  if (found.error != 0 || interface == nullptr || !interface->enabled) return done(ENETUNREACH, {});
   std::optional<uint32_t> slot =
       device().FindGid(query.source.IsZero() ? found.source : query.source);
   if (!slot) slot = ChooseGid(device(), query.destination);
   if (!slot) return done(ENETUNREACH, {});
 
   Route route = RouteFrom(0, *slot, query.destination);
-  route.envelope.vlan = VlanOf(*link);
-  if (link->ethernet) route.envelope.source_mac = link->mac;
+  route.envelope.vlan = VlanOf(*interface);
+  if (interface->ethernet) route.envelope.source_mac = interface->mac;
   if (found.hop_limit != 0) route.envelope.hop_limit = static_cast<uint8_t>(found.hop_limit);
   route.ethernet_mtu =
-      std::min({route.ethernet_mtu, link->mtu, found.mtu != 0 ? found.mtu : link->mtu});
+      std::min({route.ethernet_mtu, interface->mtu, found.mtu != 0 ? found.mtu : interface->mtu});
   const Gid& next_hop = found.gateway.IsZero() ? query.destination : found.gateway;
-  neighbours_.Complete({link->index, next_hop}, route, std::move(done));
+  neighbours_.Complete({interface->index, next_hop}, route, std::move(done));
 }
 
 std::optional<roce::Mac> KernelNetwork::FindNeighbour(const Neighbour& neighbour) {
-  const Link* via = FindLink(neighbour.link);
+  const Interface* via = FindInterface(neighbour.interface);
   if (via == nullptr) return std::nullopt;
   if (!via->has_neighbours) return via->mac;
   // Two ports of this host may be cabled together, and the kernel never asks itself for a MAC.
-  for (const Link& link : all_links_) {
-    if (link.ethernet && Has(link, neighbour.address)) return link.mac;
+  for (const Interface& interface : all_interfaces_) {
+    if (interface.ethernet && Has(interface, neighbour.address)) return interface.mac;
   }
-  return kernel_.FindNeighbour(neighbour.link, neighbour.address);
+  return kernel_.FindNeighbour(neighbour.interface, neighbour.address);
 }
 
 // The kernel sends the IGMP or MLD reports and opens the NIC's filter. It allows a socket few
@@ -165,10 +166,10 @@ std::optional<roce::Mac> KernelNetwork::FindNeighbour(const Neighbour& neighbour
 int KernelNetwork::JoinGroup(const Gid& group) {
   Descriptor member = OpenUdpSocket(FamilyOf(group));
   if (!member.valid()) return errno;
-  if (links_.empty()) return ENODEV;
-  if (const int error = Join(member.get(), group, links_.front().index)) return error;
-  for (const Link& link : links().subspan(1)) {
-    if (!link.loopback) Join(member.get(), group, link.index);
+  if (interfaces_.empty()) return ENODEV;
+  if (const int error = Join(member.get(), group, interfaces_.front().index)) return error;
+  for (const Interface& interface : interfaces().subspan(1)) {
+    if (!interface.loopback) Join(member.get(), group, interface.index);
   }
   memberships_[group] = std::move(member);
   return 0;

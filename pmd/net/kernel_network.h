@@ -10,10 +10,10 @@ namespace uroce::pmd {
 
 // The GIDs of some interfaces: the first one's link-local address, then IPv4, then IPv6, and
 // loopback addresses last because no peer reaches them.
-std::vector<GidEntry> GidsOf(std::span<const Link> links);
+std::vector<GidEntry> GidsOf(std::span<const Interface> interfaces);
 
 // Refuses an --mtu above the interface's, which is never changed.
-absl::Status CheckMtuOption(const Settings& settings, const Link& link);
+absl::Status CheckMtuOption(const Settings& settings, const Interface& interface);
 
 // The refusal for a UDP port 4791 that another socket has.
 absl::Status PortInUse(const std::string& where);
@@ -30,11 +30,11 @@ class KernelNetwork : public DeviceSet {
   // Reads the kernel's interfaces anew. The subclass makes the first call.
   void Refresh();
   const DeviceState& device() const { return devices().front(); }
-  std::span<const Link> links() const { return links_; }
-  const Link* FindLink(uint32_t index) const;
+  std::span<const Interface> interfaces() const { return interfaces_; }
+  const Interface* FindInterface(uint32_t index) const;
 
   // The interfaces that the device uses. The first gives it its MAC, MTU and link state.
-  virtual std::vector<Link> Select(std::span<const Link> all) = 0;
+  virtual std::vector<Interface> Select(std::span<const Interface> all) = 0;
   // May empty the slots of addresses that the device cannot have.
   virtual void Claim(DeviceState& /*device*/) {}
 
@@ -42,13 +42,13 @@ class KernelNetwork : public DeviceSet {
   void ResolveRemote(const RouteQuery& query, RouteCallback done) final;
   uint16_t VlanOf(const GidEntry& source) const final;
   KernelRoute FindRoute(const RouteQuery& query);
-  uint16_t VlanOf(const Link& link) const;
+  uint16_t VlanOf(const Interface& interface) const;
   std::optional<roce::Mac> FindNeighbour(const Neighbour& neighbour);
 
   std::optional<uint32_t> mtu_limit_;
   KernelTables kernel_;
-  std::vector<Link> all_links_;
-  std::vector<Link> links_;
+  std::vector<Interface> all_interfaces_;
+  std::vector<Interface> interfaces_;
   std::map<roce::Gid, Descriptor> memberships_;
   NeighbourQueue neighbours_;
   NetlinkMonitor link_monitor_;

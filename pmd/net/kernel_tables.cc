@@ -20,48 +20,47 @@ constexpr uint16_t kUsableNeighbour =
 // IFF_LOWER_UP, whose header clashes with <net/if.h>. IFF_RUNNING follows it up to a second late.
 constexpr unsigned kHasCarrier = 1U << 16;
 
-void ReadVlan(const Attributes& attributes, Link& link) {
+void ReadVlan(const Attributes& attributes, Interface& interface) {
   const Attributes info = attributes.Nested(IFLA_LINKINFO);
   const bool parent_is_elsewhere = !attributes.Find(IFLA_LINK_NETNSID).empty();
   if (info.Text(IFLA_INFO_KIND) != "vlan" || parent_is_elsewhere) return;
   const Attributes vlan = info.Nested(IFLA_INFO_DATA);
   if (ntohs(static_cast<uint16_t>(vlan.Number(IFLA_VLAN_PROTOCOL))) != roce::kEtherTypeVlan) return;
-  link.vlan_parent = attributes.Number(IFLA_LINK);
-  link.vlan = static_cast<uint16_t>(vlan.Number(IFLA_VLAN_ID));
+  interface.vlan_parent = attributes.Number(IFLA_LINK);
+  interface.vlan = static_cast<uint16_t>(vlan.Number(IFLA_VLAN_ID));
 }
 
-Link ParseLink(Bytes message) {
+Interface ParseInterface(Bytes message) {
   const auto header = LeadingStruct<ifinfomsg>(message);
   const auto attributes = Attributes::After<ifinfomsg>(message);
-  Link link{.index = static_cast<uint32_t>(header.ifi_index),
-            .name = attributes.Text(IFLA_IFNAME),
-            .mtu = attributes.Number(IFLA_MTU),
-            .ethernet = header.ifi_type == ARPHRD_ETHER,
-            .loopback = (header.ifi_flags & IFF_LOOPBACK) != 0,
-            .enabled = (header.ifi_flags & IFF_UP) != 0,
-            .running = (header.ifi_flags & kHasCarrier) != 0};
-  link.has_neighbours = link.ethernet && (header.ifi_flags & IFF_NOARP) == 0;
-  if (link.ethernet) link.mac = LeadingStruct<roce::Mac>(attributes.Find(IFLA_ADDRESS));
-  ReadVlan(attributes, link);
-  return link;
+  Interface interface {
+    .index = static_cast<uint32_t>(header.ifi_index), .name = attributes.Text(IFLA_IFNAME),
+    .mtu = attributes.Number(IFLA_MTU), .ethernet = header.ifi_type == ARPHRD_ETHER,
+    .loopback = (header.ifi_flags & IFF_LOOPBACK) != 0, .enabled = (header.ifi_flags & IFF_UP) != 0,
+    .running = (header.ifi_flags & kHasCarrier) != 0
+  };
+  interface.has_neighbours = interface.ethernet && (header.ifi_flags & IFF_NOARP) == 0;
+  if (interface.ethernet) interface.mac = LeadingStruct<roce::Mac>(attributes.Find(IFLA_ADDRESS));
+  ReadVlan(attributes, interface);
+  return interface;
 }
 
-void AddAddress(Bytes message, std::map<uint32_t, Link>& links) {
+void AddAddress(Bytes message, std::map<uint32_t, Interface>& interfaces) {
   const auto header = LeadingStruct<ifaddrmsg>(message);
   const auto attributes = Attributes::After<ifaddrmsg>(message);
-  const auto link = links.find(header.ifa_index);
-  if (link == links.end() || (header.ifa_flags & IFA_F_DADFAILED) != 0) return;
+  const auto interface = interfaces.find(header.ifa_index);
+  if (interface == interfaces.end() || (header.ifa_flags & IFA_F_DADFAILED) != 0) return;
   if (header.ifa_family != AF_INET && header.ifa_family != AF_INET6) return;
   // On a point-to-point link IFA_ADDRESS is the peer's.
   const Gid local = attributes.Address(IFA_LOCAL);
-  link->second.addresses.push_back(local.IsZero() ? attributes.Address(IFA_ADDRESS) : local);
+  interface->second.addresses.push_back(local.IsZero() ? attributes.Address(IFA_ADDRESS) : local);
 }
 
 KernelRoute ParseRoute(Bytes message) {
   const auto header = LeadingStruct<rtmsg>(message);
   const auto attributes = Attributes::After<rtmsg>(message);
   const Attributes metrics = attributes.Nested(RTA_METRICS);
-  KernelRoute route{.link = attributes.Number(RTA_OIF),
+  KernelRoute route{.interface = attributes.Number(RTA_OIF),
                     .local = header.rtm_type == RTN_LOCAL,
                     .source = attributes.Address(RTA_PREFSRC),
                     .gateway = attributes.Address(RTA_GATEWAY),
@@ -75,7 +74,7 @@ KernelRoute ParseRoute(Bytes message) {
   return route;
 }
 
-NetlinkRequest RouteRequest(const Gid& destination, const Gid& source, uint32_t link,
+NetlinkRequest RouteRequest(const Gid& destination, const Gid& source, uint32_t interface,
                             unsigned flags) {
   const uint8_t bits = destination.IsIpv4() ? 32 : 128;
   NetlinkRequest request(RTM_GETROUTE, 0,
@@ -85,15 +84,15 @@ NetlinkRequest RouteRequest(const Gid& destination, const Gid& source, uint32_t 
                                .rtm_flags = flags});
   request.AddAddress(RTA_DST, destination);
   if (!source.IsZero()) request.AddAddress(RTA_SRC, source);
-  if (link != 0) request.AddNumber(RTA_OIF, link);
+  if (interface != 0) request.AddNumber(RTA_OIF, interface);
   return request;
 }
 
-NetlinkRequest NeighbourRequest(uint16_t type, uint16_t flags, uint32_t link, const Gid& address,
-                                uint8_t neighbour_flags) {
+NetlinkRequest NeighbourRequest(uint16_t type, uint16_t flags, uint32_t interface,
+                                const Gid& address, uint8_t neighbour_flags) {
   NetlinkRequest request(type, flags,
                          ndmsg{.ndm_family = FamilyOf(address),
-                               .ndm_ifindex = static_cast<int>(link),
+                               .ndm_ifindex = static_cast<int>(interface),
                                .ndm_flags = neighbour_flags});
   request.AddAddress(NDA_DST, address);
   return request;
@@ -101,66 +100,68 @@ NetlinkRequest NeighbourRequest(uint16_t type, uint16_t flags, uint32_t link, co
 
 }  // namespace
 
-GidEntry Link::EntryFor(const Gid& gid) const {
+GidEntry Interface::EntryFor(const Gid& gid) const {
   GidEntry entry{.gid = gid, .interface_index = index};
   name.copy(entry.interface_name.data(), entry.interface_name.size() - 1);
   return entry;
 }
 
-std::optional<std::vector<Link>> KernelTables::Links() {
-  std::map<uint32_t, Link> by_index;
+std::optional<std::vector<Interface>> KernelTables::Interfaces() {
+  std::map<uint32_t, Interface> by_index;
   const auto add_link = [&by_index](Bytes message) {
-    const Link link = ParseLink(message);
-    by_index[link.index] = link;
+    const Interface interface = ParseInterface(message);
+    by_index[interface.index] = interface;
   };
   const auto add_address = [&by_index](Bytes message) { AddAddress(message, by_index); };
   if (netlink_.Ask({RTM_GETLINK, NLM_F_DUMP, ifinfomsg{}}, add_link) != 0 ||
       netlink_.Ask({RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{}}, add_address) != 0) {
     return std::nullopt;
   }
-  std::vector<Link> links;
-  links.reserve(by_index.size());
-  for (auto& entry : by_index) links.push_back(std::move(entry.second));
-  return links;
+  std::vector<Interface> interfaces;
+  interfaces.reserve(by_index.size());
+  for (auto& entry : by_index) interfaces.push_back(std::move(entry.second));
+  return interfaces;
 }
 
-KernelRoute KernelTables::FindRoute(const Gid& destination, const Gid& source, uint32_t link) {
+KernelRoute KernelTables::FindRoute(const Gid& destination, const Gid& source, uint32_t interface) {
   KernelRoute route{.error = ENETUNREACH};
   // Given a link but no route, IPv4 assumes that the destination is on it.
-  if (link != 0 && netlink_.Ask(RouteRequest(destination, source, link, RTM_F_FIB_MATCH)) != 0) {
+  if (interface != 0 &&
+      netlink_.Ask(RouteRequest(destination, source, interface, RTM_F_FIB_MATCH)) != 0) {
     return route;
   }
-  netlink_.Ask(RouteRequest(destination, source, link, 0),
+  netlink_.Ask(RouteRequest(destination, source, interface, 0),
                [&route](Bytes message) { route = ParseRoute(message); });
   return route;
 }
 
-std::optional<roce::Mac> KernelTables::FindNeighbour(uint32_t link, const Gid& address) {
+std::optional<roce::Mac> KernelTables::FindNeighbour(uint32_t interface, const Gid& address) {
   std::optional<roce::Mac> mac;
   uint16_t state = NUD_NONE;
-  netlink_.Ask(NeighbourRequest(RTM_GETNEIGH, 0, link, address, 0), [&](Bytes message) {
+  netlink_.Ask(NeighbourRequest(RTM_GETNEIGH, 0, interface, address, 0), [&](Bytes message) {
     state = LeadingStruct<ndmsg>(message).ndm_state;
     if ((state & kUsableNeighbour) == 0) return;
     mac = LeadingStruct<roce::Mac>(Attributes::After<ndmsg>(message).Find(NDA_LLADDR));
   });
   // The kernel never sees our frames, so nothing else would make it check the entry again.
-  if (state == NUD_STALE) SolicitNeighbour(link, address);
+  if (state == NUD_STALE) SolicitNeighbour(interface, address);
   return mac;
 }
 
-void KernelTables::SolicitNeighbour(uint32_t link, const Gid& address) {
-  if (netlink_.Ask(NeighbourRequest(RTM_NEWNEIGH, NLM_F_CREATE, link, address, NTF_USE)) == 0) {
+void KernelTables::SolicitNeighbour(uint32_t interface, const Gid& address) {
+  if (netlink_.Ask(NeighbourRequest(RTM_NEWNEIGH, NLM_F_CREATE, interface, address, NTF_USE)) ==
+      0) {
     return;
   }
   // That takes CAP_NET_ADMIN, but anyone may give the kernel a datagram to deliver.
   const Descriptor udp = OpenUdpSocket(FamilyOf(address));
-  const int index = static_cast<int>(htonl(link));
+  const int index = static_cast<int>(htonl(interface));
   if (address.IsIpv4()) {
     SetOption(udp.get(), IPPROTO_IP, IP_UNICAST_IF, index);
   } else {
     SetOption(udp.get(), IPPROTO_IPV6, IPV6_UNICAST_IF, index);
   }
-  const SocketAddress discard(address, kDiscardPort, link);
+  const SocketAddress discard(address, kDiscardPort, interface);
   sendto(udp.get(), nullptr, 0, 0, discard.get(), SocketAddress::size());
 }
 

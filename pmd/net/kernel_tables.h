@@ -13,7 +13,7 @@ inline constexpr uint32_t kLinkAndAddressGroups =
     RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR;
 
 // A network interface of the kernel.
-struct Link {
+struct Interface {
   uint32_t index = 0;
   std::string name;
   roce::Mac mac{};
@@ -32,7 +32,7 @@ struct Link {
 
 struct KernelRoute {
   int error = 0;
-  uint32_t link = 0;
+  uint32_t interface = 0;
   bool local = false;  // The destination is this host's.
   roce::Gid source;
   roce::Gid gateway;       // Zero if the destination is on the link.
@@ -44,12 +44,12 @@ struct KernelRoute {
 class KernelTables {
  public:
   // In the order of their indexes. Nothing if the kernel could not be asked.
-  std::optional<std::vector<Link>> Links();
-  // `source` and `link` narrow the choice unless they are zero.
-  KernelRoute FindRoute(const roce::Gid& destination, const roce::Gid& source, uint32_t link);
-  std::optional<roce::Mac> FindNeighbour(uint32_t link, const roce::Gid& address);
+  std::optional<std::vector<Interface>> Interfaces();
+  // `source` and `interface` narrow the choice unless they are zero.
+  KernelRoute FindRoute(const roce::Gid& destination, const roce::Gid& source, uint32_t interface);
+  std::optional<roce::Mac> FindNeighbour(uint32_t interface, const roce::Gid& address);
   // Has the kernel send ARP or NDP requests for an address.
-  void SolicitNeighbour(uint32_t link, const roce::Gid& address);
+  void SolicitNeighbour(uint32_t interface, const roce::Gid& address);
 
  private:
   Netlink netlink_;

@@ -10,7 +10,7 @@ namespace {
 using roce::Gid;
 
 // Every network namespace has it under this index.
-GidEntry LoopbackEntry(const Gid& gid) { return Link{.index = 1, .name = "lo"}.EntryFor(gid); }
+GidEntry LoopbackEntry(const Gid& gid) { return Interface{.index = 1, .name = "lo"}.EntryFor(gid); }
 
 DeviceState NewDevice(uint32_t index, uint32_t ethernet_mtu) {
   DeviceState device{.mac = MadeUpMac(index), .link_up = true, .ethernet_mtu = ethernet_mtu};
@@ -36,10 +36,10 @@ void LocalNetwork::Refresh() {
   for (DeviceState& state : states) state.link_up = true;  // A fault may show it as down.
   std::vector<GidEntry> wanted = {states[0].gids[0], states[0].gids[1]};
   std::vector<GidEntry> ipv6 = {LoopbackEntry(kIpv6Loopback)};
-  for (const Link& link : kernel_.Links().value_or(std::vector<Link>{})) {
-    for (const Gid& address : link.addresses) {
+  for (const Interface& interface : kernel_.Interfaces().value_or(std::vector<Interface>{})) {
+    for (const Gid& address : interface.addresses) {
       if (address == kIpv4Loopback || OwnerOf(address).value_or(0) != 0) continue;
-      (address.IsIpv4() ? wanted : ipv6).push_back(link.EntryFor(address));
+      (address.IsIpv4() ? wanted : ipv6).push_back(interface.EntryFor(address));
     }
   }
   // However many IPv4 addresses there are, ::1 gets a slot.

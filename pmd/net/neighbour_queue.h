@@ -9,11 +9,11 @@
 namespace uroce::pmd {
 
 struct Neighbour {
-  uint32_t link = 0;  // An interface index, or a VLAN id on a port that DPDK owns.
+  uint32_t interface = 0;  // An interface index, or a VLAN id on a port that DPDK owns.
   roce::Gid address;
 
   bool operator<(const Neighbour& other) const {
-    return std::tie(link, address) < std::tie(other.link, other.address);
+    return std::tie(interface, address) < std::tie(other.interface, other.address);
   }
 };
 

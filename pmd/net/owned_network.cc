@@ -56,10 +56,10 @@ void OwnedNetwork::Refresh() {
   }
   // Drivers that sit on a kernel interface do not follow its state.
   if (const uint32_t index = port_->interface_index(); index != 0) {
-    for (const Link& link : kernel_.Links().value_or(std::vector<Link>{})) {
-      if (link.index != index) continue;
-      state.link_up = link.running;
-      state.ethernet_mtu = std::min(state.ethernet_mtu, link.mtu);
+    for (const Interface& interface : kernel_.Interfaces().value_or(std::vector<Interface>{})) {
+      if (interface.index != index) continue;
+      state.link_up = interface.running;
+      state.ethernet_mtu = std::min(state.ethernet_mtu, interface.mtu);
     }
   } else {
     state.link_up = port_->link_up();

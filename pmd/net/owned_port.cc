@@ -28,13 +28,13 @@ bool UsesDriver(const Settings& settings, const char* driver) {
 }
 
 // The kernel interface that the device arguments name.
-absl::StatusOr<Link> BorrowedLink(const Settings& settings) {
+absl::StatusOr<Interface> BorrowedInterface(const Settings& settings) {
   for (absl::string_view argument : absl::StrSplit(settings.dpdk, ',')) {
     if (!absl::ConsumePrefix(&argument, "iface=")) continue;
-    absl::StatusOr<Link> link = FindEthernetLink({argument.data(), argument.size()});
-    if (!link.ok()) return link;
-    if (absl::Status status = CheckMtuOption(settings, *link); !status.ok()) return status;
-    return link;
+    absl::StatusOr<Interface> interface = FindEthernetInterface({argument.data(), argument.size()});
+    if (!interface.ok()) return interface;
+    if (absl::Status status = CheckMtuOption(settings, *interface); !status.ok()) return status;
+    return interface;
   }
   return absl::InvalidArgumentError(
       absl::StrCat("--dpdk ", settings.dpdk, " names no interface; add ,iface=NAME"));
@@ -89,14 +89,14 @@ absl::StatusOr<std::unique_ptr<OwnedPort>> OwnedPort::Open(const Settings& setti
 }
 
 absl::Status OwnedPort::OpenPacket(const Settings& settings, EventLoop& loop, FramePool& pool) {
-  const absl::StatusOr<Link> link = BorrowedLink(settings);
-  if (!link.ok()) return link.status();
+  const absl::StatusOr<Interface> interface = BorrowedInterface(settings);
+  if (!interface.ok()) return interface.status();
   if (std::count(settings.dpdk.begin(), settings.dpdk.end(), ',') != 1) {
     return absl::InvalidArgumentError(absl::StrCat(
         "uroce sizes the rings of net_af_packet itself; use --dpdk net_af_packet0,iface=",
-        link->name));
+        interface->name));
   }
-  auto port = PacketPort::Open(link->name, PacketPort::Traffic::kAll, loop, pool, counters_);
+  auto port = PacketPort::Open(interface->name, PacketPort::Traffic::kAll, loop, pool, counters_);
   if (!port.ok()) return port.status();
   packet_port_ = *std::move(port);
   mtu_ = settings.mtu.value_or(UINT16_MAX);
@@ -106,7 +106,8 @@ absl::Status OwnedPort::OpenPacket(const Settings& settings, EventLoop& loop, Fr
 
 absl::Status OwnedPort::OpenXdp(const Settings& settings, EventLoop& loop) {
   if (absl::Status status = CheckLargestMtu(settings, kLargestXdpMtu); !status.ok()) return status;
-  if (const absl::StatusOr<Link> link = BorrowedLink(settings); !link.ok()) return link.status();
+  if (const absl::StatusOr<Interface> interface = BorrowedInterface(settings); !interface.ok())
+    return interface.status();
   auto pool = FramePool::CreatePaged();
   if (!pool.ok()) return pool.status();
   xdp_pool_ = *std::move(pool);

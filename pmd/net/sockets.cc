@@ -11,7 +11,7 @@ constexpr int kDescriptorsSearched = 256;
 
 }  // namespace
 
-SocketAddress::SocketAddress(const roce::Gid& address, uint16_t port, uint32_t link) {
+SocketAddress::SocketAddress(const roce::Gid& address, uint16_t port, uint32_t interface) {
   if (address.IsIpv4()) {
     const sockaddr_in ipv4{
         .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(address.ipv4())}};
@@ -20,7 +20,7 @@ SocketAddress::SocketAddress(const roce::Gid& address, uint16_t port, uint32_t l
     storage_ = {.sin6_family = AF_INET6,
                 .sin6_port = htons(port),
                 .sin6_addr = roce::LoadRaw<in6_addr>(address.bytes.data()),
-                .sin6_scope_id = link};
+                .sin6_scope_id = interface};
   }
 }
 

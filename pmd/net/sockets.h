@@ -18,8 +18,8 @@ inline uint8_t FamilyOf(const roce::Gid& address) { return address.IsIpv4() ? AF
 class SocketAddress {
  public:
   SocketAddress() = default;
-  // `link` counts only for IPv6 addresses that need a scope.
-  SocketAddress(const roce::Gid& address, uint16_t port, uint32_t link = 0);
+  // `interface` counts only for IPv6 addresses that need a scope.
+  SocketAddress(const roce::Gid& address, uint16_t port, uint32_t interface = 0);
   static SocketAddress Any(int family, uint16_t port);
 
   sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage_); }

@@ -10,13 +10,13 @@ namespace uroce::pmd {
 namespace {
 
 // How likely it is that peers are behind an interface.
-int Rank(const Link& link) {
-  if (link.loopback) return 1;
-  if (link.addresses.empty()) return 0;
+int Rank(const Interface& interface) {
+  if (interface.loopback) return 1;
+  if (interface.addresses.empty()) return 0;
   const bool routable =
-      std::any_of(link.addresses.begin(), link.addresses.end(),
+      std::any_of(interface.addresses.begin(), interface.addresses.end(),
                   [](const roce::Gid& address) { return !address.IsLinkLocal(); });
-  return 2 + (routable ? 2 : 0) + (link.running ? 1 : 0);
+  return 2 + (routable ? 2 : 0) + (interface.running ? 1 : 0);
 }
 
 // A frame that is wrong in any way is left for the switch to count.
@@ -50,31 +50,34 @@ absl::StatusOr<std::unique_ptr<Network>> UdpNetwork::Open(const Settings& settin
     }
   }
   network->Refresh();
-  if (network->links().empty()) {
+  if (network->interfaces().empty()) {
     return absl::UnavailableError("the kernel does not list its interfaces; --udp needs netlink");
   }
-  if (absl::Status status = CheckMtuOption(settings, network->links().front()); !status.ok()) {
+  if (absl::Status status = CheckMtuOption(settings, network->interfaces().front()); !status.ok()) {
     return status;
   }
   return network;
 }
 
-std::vector<Link> UdpNetwork::Select(std::span<const Link> all) {
-  std::vector<Link> links(all.begin(), all.end());
-  if (links.empty()) return links;
+std::vector<Interface> UdpNetwork::Select(std::span<const Interface> all) {
+  std::vector<Interface> interfaces(all.begin(), all.end());
+  if (interfaces.empty()) return interfaces;
   // The main interface stays so while it exists, or the device's GUID would change with its link.
-  auto main = std::find_if(links.begin(), links.end(), [this](const Link& link) {
-    return link.index == main_link_ && !link.loopback;
-  });
-  if (main == links.end()) {
-    main = std::max_element(links.begin(), links.end(),
-                            [](const Link& a, const Link& b) { return Rank(a) < Rank(b); });
+  auto main =
+      std::find_if(interfaces.begin(), interfaces.end(), [this](const Interface& interface) {
+        return interface.index == main_interface_ && !interface.loopback;
+      });
+  if (main == interfaces.end()) {
+    main =
+        std::max_element(interfaces.begin(), interfaces.end(),
+                         [](const Interface& a, const Interface& b) { return Rank(a) < Rank(b); });
   }
-  main_link_ = main->index;
+  main_interface_ = main->index;
   if (!main->ethernet) main->mac = MadeUpMac(0);
-  std::rotate(links.begin(), main, main + 1);
-  for (Link& link : links) link.vlan_parent = 0;  // Tags are the kernel's business.
-  return links;
+  std::rotate(interfaces.begin(), main, main + 1);
+  for (Interface& interface : interfaces)
+    interface.vlan_parent = 0;  // Tags are the kernel's business.
+  return interfaces;
 }
 
 size_t UdpNetwork::Receive(std::span<rte_mbuf*> frames) {

@@ -18,12 +18,12 @@ class UdpNetwork final : public KernelNetwork {
  private:
   UdpNetwork(const Settings& settings, EventLoop& loop, FramePool& pool, roce::Counters& counters);
 
-  std::vector<Link> Select(std::span<const Link> all) override;
+  std::vector<Interface> Select(std::span<const Interface> all) override;
 
   roce::Counters& counters_;
   std::array<UdpReceiver, 2> receivers_;
   UdpSender sender_;
-  uint32_t main_link_ = 0;
+  uint32_t main_interface_ = 0;
   bool ipv6_first_ = false;
 };
 

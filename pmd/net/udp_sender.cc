@@ -35,25 +35,25 @@ void AddField(msghdr& message, int level, int type, const T& value) {
   message.msg_controllen += CMSG_SPACE(sizeof value);
 }
 
-void AddIpFields(msghdr& message, const roce::Envelope& envelope, uint32_t link) {
+void AddIpFields(msghdr& message, const roce::Envelope& envelope, uint32_t interface) {
   const int hop_limit = std::max<int>(envelope.hop_limit, 1);  // The kernel refuses 0.
   const int traffic_class = envelope.traffic_class;
   if (envelope.destination.IsIpv4()) {
     AddField(message, IPPROTO_IP, IP_PKTINFO,
-             in_pktinfo{.ipi_ifindex = static_cast<int>(link),
+             in_pktinfo{.ipi_ifindex = static_cast<int>(interface),
                         .ipi_spec_dst = {htonl(envelope.source.ipv4())}});
     AddField(message, IPPROTO_IP, IP_TTL, hop_limit);
     AddField(message, IPPROTO_IP, IP_TOS, traffic_class);
   } else {
     AddField(message, IPPROTO_IPV6, IPV6_PKTINFO,
-             in6_pktinfo{roce::LoadRaw<in6_addr>(envelope.source.bytes.data()), link});
+             in6_pktinfo{roce::LoadRaw<in6_addr>(envelope.source.bytes.data()), interface});
     AddField(message, IPPROTO_IPV6, IPV6_HOPLIMIT, hop_limit);
     AddField(message, IPPROTO_IPV6, IPV6_TCLASS, traffic_class);
   }
 }
 
 // The interface to send on where routes do not say, and otherwise 0.
-uint32_t LinkFor(const roce::Envelope& envelope, const DeviceState& device) {
+uint32_t InterfaceFor(const roce::Envelope& envelope, const DeviceState& device) {
   const bool scoped = envelope.destination.IsMulticast() || envelope.destination.IsLinkLocal() ||
                       envelope.source.IsLinkLocal();
   return scoped ? device.gids[device.FindGid(envelope.source).value_or(0)].interface_index : 0;
@@ -99,18 +99,18 @@ bool UdpSender::Prepare(size_t index, roce::MutableBytes frame, const DeviceStat
                    roce::LoadRaw<uint32_t>(icrc) ^ before ^ roce::ComputeIcrc(packet.datagram));
   }
 
-  const uint32_t link = LinkFor(envelope, device);
+  const uint32_t interface = InterfaceFor(envelope, device);
   Slot& slot = slots_[index];
   slot.socket = source.socket.get();
   slot.payload = {&udp[roce::kUdpBytes], udp.size() - roce::kUdpBytes};
-  slot.destination = SocketAddress(envelope.destination, roce::kRocePort, link);
+  slot.destination = SocketAddress(envelope.destination, roce::kRocePort, interface);
   msghdr& message = messages_[index].msg_hdr;
   message = {.msg_name = slot.destination.get(),
              .msg_namelen = SocketAddress::size(),
              .msg_iov = &slot.payload,
              .msg_iovlen = 1,
              .msg_control = slot.control};
-  AddIpFields(message, envelope, link);
+  AddIpFields(message, envelope, interface);
   return true;
 }
 

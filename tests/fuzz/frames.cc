@@ -6,8 +6,8 @@
 #include <deque>
 #include <map>
 
-#include "roce/explain/describe.h"
 #include "faults/stage.h"
+#include "roce/explain/describe.h"
 #include "roce/transport/adapter.h"
 #include "roce/wire/icrc.h"
 #include "tests/fuzz/fuzzers.h"

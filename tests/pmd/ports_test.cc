@@ -31,7 +31,7 @@ Subnets SubnetsOf(const roce::Mac& mac, const Settings& settings) {
 }
 
 TEST(InterfaceGidsTest, AreLinkLocalThenIpv4ThenIpv6WithVlansAndNoOthers) {
-  const std::vector<Link> all = {
+  const std::vector<Interface> all = {
       {.index = 1, .loopback = true, .addresses = {Ip("127.0.0.1")}},
       {.index = 2, .vlan_parent = 3, .vlan = 5, .addresses = {Ip("10.0.5.1")}},
       {.index = 3, .mac = kMacA, .addresses = {Ip("fd00::1"), Ip("10.0.0.1")}},
@@ -44,8 +44,10 @@ TEST(InterfaceGidsTest, AreLinkLocalThenIpv4ThenIpv6WithVlansAndNoOthers) {
 }
 
 TEST(InterfaceGidsTest, StartWithTheLinkLocalAddressThatTheKernelAnswersFor) {
-  const Link link{.mac = kMacA, .addresses = {Ip("10.0.0.1"), Ip("fe80::1234")}};
-  EXPECT_EQ(GidsOf({&link, 1}).front().gid, Ip("fe80::1234"));
+  const Interface interface {
+    .mac = kMacA, .addresses = { Ip("10.0.0.1"), Ip("fe80::1234") }
+  };
+  EXPECT_EQ(GidsOf({&interface, 1}).front().gid, Ip("fe80::1234"));
 }
 
 TEST(SubnetsTest, TakesTheLongestPrefixAndThenTheGateway) {
