@@ -30,5 +30,6 @@ function(uroce_built_in folder pattern)
   endforeach()
 endfunction()
 
+uroce_built_in(conform tools/conform/cases/*.conform)
 uroce_built_in(profiles profiles/*.toml)
 uroce_built_in(scenarios sim/scenarios/*.toml)
