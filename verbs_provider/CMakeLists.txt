@@ -4,8 +4,8 @@ add_subdirectory(rdma_cm)
 add_subdirectory(free_watch)
 
 # The plugin brings its own libstdc++ and exports nothing, so that it never meets an application's.
-uroce_sources(sources faults runtime strict verbs)
-add_library(uroce-provider MODULE ${sources})
+uroce_sources(sources process runtime strict verbs)
+add_library(uroce-provider MODULE driver.cc ${sources})
 target_compile_definitions(uroce-provider PRIVATE UROCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(uroce-provider PRIVATE uroce_ipc uroce_json_line ${CMAKE_DL_LIBS})
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/verbs/exports.map)

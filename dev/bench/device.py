@@ -4,6 +4,7 @@ Within a group they take turns, so that a change in the machine's load meets all
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -196,6 +197,25 @@ def scale(group: Group) -> None:
                             lambda: programs.peak_megabytes(direct.server)), 64)
 
 
+def threads(group: Group) -> None:
+    """Each thread has a QP and a CQ of its own."""
+    engine = group.lab.engine("--devices", 4).up()
+
+    def add(count: int, devices: int, size: int, waiting: str, target: str) -> Series:
+        small = size < programs.LARGE
+        name = f"{count} x {size} B, {waiting}, to {target}, {devices} dev"
+        return group.add(name, "M/s" if small else "GB/s", lambda: programs.threads(
+            group.lab, engine, count, devices, size, waiting, target)[small])
+
+    for size, waiting in itertools.product((programs.LARGE, 8), ("poll", "events")):
+        one = add(1, 1, size, waiting, "peer")
+        for devices, count in itertools.product((1, 4), (2, 4, 16)):
+            group.at_least(add(count, devices, size, waiting, "peer"), 0.7, one)
+        one = add(1, 1, size, waiting, "self")
+        group.at_least(add(2, 1, size, waiting, "self"), 1.5, one)
+        group.at_least(add(16, 4, size, waiting, "self"), 0.7, one)
+
+
 def loss(group: Group) -> None:
     def add(count: int, *words: str) -> Series:
         perftest = on_one_host(group.lab, *words)
@@ -231,7 +251,7 @@ def footprint(group: Group) -> None:
 
 
 GROUPS = {group.__name__.replace("_", "-"): group for group in (
-    bandwidth, latency, message_rate, veth, unequal_mtus, scale, loss, strict, footprint)}
+    bandwidth, latency, message_rate, veth, unequal_mtus, scale, threads, loss, strict, footprint)}
 
 
 def stolen_and_all_ticks() -> tuple[int, int]:

@@ -135,6 +135,12 @@ def crowd(lab: Lab, idle_qps: int, idle_regions: int) -> tuple[float, float]:
     return number(r"([\d.]+) GB/s", result), (number(r"(\d+) bytes", result) + in_engine) / 1024
 
 
+def threads(lab: Lab, engine: Engine, *words: object) -> tuple[float, float]:
+    """The bandwidth, and the millions of messages a second."""
+    result = engine.run(lab.built("tests/benchmarks/uroce_threads"), *words)
+    return number(r"([\d.]+) GB/s", result), number(r"([\d.]+) M/s", result)
+
+
 def testpmd_frames_per_second(link: Link) -> float:
     """What one dpdk-testpmd receives from another, through ports set up as --iface sets its own."""
     def command(iface: str, *options: str) -> list[str]:

@@ -3,21 +3,21 @@
 #include <map>
 
 #include "pmd/engine/inlets.h"
+#include "pmd/ipc/settings/settings.h"
 #include "pmd/server/control_server.h"
 
 namespace uroce::pmd {
 
-// The rings that lead straight from one process to another. It moves them to the engine, by the
-// steps in fault_messages.h.
+// Finds a reader for each ring from one lane to another. That is the other lane itself, until the
+// engine has to see the frames or the lane cannot map the ring. The engine then reads on from where
+// the lane has stopped, so no frame is lost or overtaken.
 class DirectLinks {
  public:
-  DirectLinks(ControlServer& server, ProcessTable& processes, Inlets& inlets);
+  DirectLinks(const Settings& settings, ControlServer& server, ProcessTable& processes,
+              Inlets& inlets);
 
-  void Add(ProcessId writer, ProcessId reader, size_t ring_bytes) {
-    links_[{writer, reader}] = {ring_bytes};
-  }
   void OnProcessGone(ProcessId id);
-
+  // Asks each lane for its rings.
   void MoveAll();
   // The listener runs after each move.
   void OnMoved(std::function<void()> listener) { on_moved_ = std::move(listener); }
@@ -25,18 +25,18 @@ class DirectLinks {
   std::optional<ProcessId> Awaited() const;
 
  private:
-  enum class State : uint8_t { kDirect, kAwaitsWriter, kAwaitsReader };
-  struct Link {
-    size_t ring_bytes = 0;
-    State state = State::kDirect;
+  struct DirectRing {
+    RingReader ring;
+    bool moving = false;
   };
 
-  void OnMoveLink(Connection& writer, ProcessId reader);
-  void OnLinkDrained(Connection& reader, ProcessId writer);
+  void OnOpen(Process& writer, const LinkEnds& ends, const Message& message);
+  void OnHandOver(Connection& reader, const LinkEnds& ends);
 
+  const Settings& settings_;  // Its faults may change.
   ProcessTable& processes_;
   Inlets& inlets_;
-  std::map<std::pair<ProcessId, ProcessId>, Link> links_;  // By writer and reader.
+  std::map<LinkEnds, DirectRing> rings_;
   std::function<void()> on_moved_;
 };
 

@@ -17,37 +17,37 @@ Downlinks::Downlinks(ProcessTable& processes, roce::Counters& counters)
   copier_.AllowStreaming();
 }
 
-void Downlinks::DeliverFrame(ProcessId to, const Record& frame, const roce::Packet& packet) {
-  Process* process = processes_.Find(to);
+void Downlinks::DeliverFrame(LaneId to, const Record& frame, const roce::Packet& packet) {
+  Lane* lane = processes_.Find(to);
   const Attention needed = IsOneSided(packet) ? Attention::kOneSided : Attention::kAnything;
-  if (process != nullptr && Write(*process, frame, process->frame_limit(), needed)) {
+  if (lane != nullptr && Write(to, *lane, frame, lane->frame_limit(), needed)) {
     counters_.Add(roce::Counter::kEngineForwarded);
   }
 }
 
-void Downlinks::Deliver(ProcessId to, const Record& record) {
-  if (Process* process = processes_.Find(to)) {
-    Write(*process, record, process->downlink.capacity(), Attention::kAnything);
+void Downlinks::Deliver(LaneId to, const Record& record) {
+  if (Lane* lane = processes_.Find(to)) {
+    Write(to, *lane, record, lane->downlink.capacity(), Attention::kAnything);
   }
 }
 
-bool Downlinks::Write(Process& process, const Record& record, size_t limit, Attention needed) {
-  uint8_t* room = process.downlink.Reserve(record.bytes.size(), limit);
+bool Downlinks::Write(LaneId id, Lane& lane, const Record& record, size_t limit, Attention needed) {
+  uint8_t* room = lane.downlink.Reserve(record.bytes.size(), limit);
   if (room == nullptr) {
     counters_.Add(roce::Counter::kDropQueueFull);
     return false;
   }
   if (!record.bytes.empty()) copier_.Copy(room, record.bytes.data(), record.bytes.size());
-  process.downlink.Commit(record.kind, record.tag, record.bytes.size());
-  Attention& least = unpublished_.try_emplace(process.id, needed).first->second;
+  lane.downlink.Commit(record.kind, record.tag, record.bytes.size());
+  Attention& least = unpublished_.try_emplace(id, needed).first->second;
   least = std::min(least, needed);
   return true;
 }
 
 void Downlinks::Publish() {
   for (const auto& [id, needed] : unpublished_) {
-    Process* process = processes_.Find(id);
-    if (process != nullptr && process->downlink.Publish()) process->bell.Ring(needed);
+    Lane* lane = processes_.Find(id);
+    if (lane != nullptr && lane->downlink.Publish()) lane->bell.Ring(needed);
   }
   unpublished_.clear();
 }

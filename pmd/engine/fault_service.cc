@@ -65,9 +65,6 @@ FaultService::FaultService(Settings& settings, const Parts& parts)
     from.Reply();
     AnswerWaiters();
   });
-  server.Handle<BlameFault>([this](Connection& from, const BlameFault& request, Message&) {
-    from.Reply(Empty{}, parts_.switch_faults.Blame(request.qp));
-  });
   parts_.direct_links.OnMoved([this] { AnswerWaiters(); });
   parts_.switch_faults.SetFailureHandler(std::bind_front(&FaultService::Strike, this));
 
@@ -244,7 +241,7 @@ void FaultService::Strike(const faults::Fault& fault, uint32_t qp) {
   ++parts_.switch_faults.strikes()[fault.spec];
   parts_.switch_faults.NoteFailed(qp, fault);
   const QpFault body{qp, decltype(body.spec)::Of(fault.spec)};
-  parts_.downlinks.Deliver(owner->id, {RecordKind::kFault, kFailQp, BodyBytes(body)});
+  parts_.downlinks.Deliver(entry->lane(), {RecordKind::kFault, kFailQp, BodyBytes(body)});
 }
 
 void FaultService::FailDevice(const faults::Fault& fault, const Process& process) {

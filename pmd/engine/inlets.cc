@@ -13,20 +13,18 @@ constexpr int kMaxDrainRounds = 256;
 
 }  // namespace
 
-void Inlets::Add(RingReader ring, ProcessId from, ProcessId to) {
-  inlets_.push_back({std::move(ring), from, to});
-}
-
-void Inlets::SetPaused(ProcessId from, ProcessId to, bool paused) {
-  for (Inlet& inlet : inlets_) {
-    if (inlet.from == from && inlet.to == to) inlet.paused = paused;
-  }
+void Inlets::Add(RingReader ring, const LinkEnds& ends) {
+  const bool writer_gone = processes_.Find(ends.from) == nullptr;
+  ring.SetReaderSlot(Board::kEngineSlot);
+  ring.TakeOver();
+  if (writer_gone) ring.OnWriterDead();
+  inlets_.push_back({std::move(ring), ends.from, ends.to, writer_gone});
 }
 
 void Inlets::OnProcessGone(ProcessId id) {
-  inlets_.remove_if([id](const Inlet& inlet) { return inlet.to == id; });
+  inlets_.remove_if([id](const Inlet& inlet) { return inlet.to.process == id; });
   for (Inlet& inlet : inlets_) {
-    if (inlet.from != id) continue;
+    if (inlet.from.process != id) continue;
     inlet.writer_gone = true;
     inlet.ring.OnWriterDead();
   }
@@ -61,7 +59,7 @@ bool Inlets::Pull(Inlet& inlet) {
   if (inlet.keeps_room_until != roce::Time() && inlet.keeps_room_until <= Now()) Release(inlet);
   inlet.held_up = false;
   if (!inlet.ring.Refresh() || MustWait(inlet)) return false;
-  Process* peer = processes_.Find(inlet.to);
+  Lane* peer = processes_.Find(inlet.to);
   size_t taken = 0;
   for (; taken < kMaxBurst; ++taken) {
     const std::optional<Record> record = inlet.ring.Peek();
@@ -86,7 +84,7 @@ bool Inlets::Pull(Inlet& inlet) {
 void Inlets::Release(Inlet& inlet) {
   inlet.keeps_room_until = {};
   if (inlet.ring.Release()) {
-    if (const Process* writer = processes_.Find(inlet.from)) writer->bell.Ring();
+    if (const Lane* writer = processes_.Find(inlet.from)) writer->bell.Ring();
   }
 }
 
@@ -104,7 +102,7 @@ void Inlets::ReleaseHeldRoom() {
 
 void Inlets::OnControlRecord(const Inlet& inlet, const Record& record) {
   if (record.kind != RecordKind::kProbe && record.kind != RecordKind::kEcho) {
-    return on_xrc_record_(inlet.from, record);
+    return on_xrc_record_(inlet.from.process, record);
   }
   if (const std::optional<Probe> probe = record.As<Probe>(); probe && probe->from == inlet.from) {
     downlinks_.Deliver(probe->to, {record.kind, 0, BodyBytes(*probe)});

@@ -7,7 +7,7 @@
 
 namespace uroce::pmd {
 
-// The rings that the engine reads. Each process has an uplink, whose frames go wherever they are
+// The rings that the engine reads. Each lane has an uplink, whose frames go wherever they are
 // addressed. With the bypass off it also has a ring for each local peer, which is read only while
 // that peer's downlink has room: so a slow peer holds up its own traffic alone, and loses none.
 class Inlets {
@@ -22,10 +22,8 @@ class Inlets {
         downlinks_(downlinks),
         on_xrc_record_(std::move(on_xrc_record)) {}
 
-  // `to` is kEngineId for an uplink.
-  void Add(RingReader ring, ProcessId from, ProcessId to);
-  // A paused ring is not read.
-  void SetPaused(ProcessId from, ProcessId to, bool paused);
+  // An uplink leads to kEngineId.
+  void Add(RingReader ring, const LinkEnds& ends);
   // Drains what a process had written, as far as its peers have room, and drops the rings to it.
   void OnProcessGone(ProcessId id);
 
@@ -45,16 +43,15 @@ class Inlets {
  private:
   struct Inlet {
     RingReader ring;
-    ProcessId from;
-    ProcessId to;
+    LaneId from;
+    LaneId to;
     bool writer_gone = false;
-    bool held_up = false;  // By its peer.
-    bool paused = false;
+    bool held_up = false;           // By its peer.
     roce::Time keeps_room_until{};  // Zero if it keeps none.
   };
 
   bool MustWait(const Inlet& inlet) const {
-    return inlet.paused || (inlet.to == kEngineId && network_.Backlogged());
+    return inlet.to.process == kEngineId && network_.Backlogged();
   }
   bool Pull(Inlet& inlet);
   void Release(Inlet& inlet);

@@ -67,7 +67,7 @@ absl::Status OpenResources(const Settings& settings, EventLoop& loop,
   }
   if (status.ok())
     status = Keep(ProcessTable::Create(opened.network->devices().size()), opened.processes);
-  if (status.ok()) opened.network->ReportPausesIn(opened.processes->board().pauses);
+  if (status.ok()) opened.network->ReportPausesIn(opened.processes->board()->pauses);
   if (status.ok() && !settings.pcap.empty()) {
     status = Keep(Capture::Open(settings.pcap, !settings.faults.empty()), opened.capture);
   }
@@ -94,14 +94,13 @@ struct Nic::Parts : Resources {
         inlets(
             *network, *processes, frames, downlinks,
             [this](ProcessId from, const Record& record) { xrc_targets.OnRecord(from, record); }),
-        direct_links(server, *processes, inlets),
-        verbs(settings, loop, server, *network, *processes, qps, groups, switch_faults, inlets,
-              direct_links),
+        direct_links(settings, server, *processes, inlets),
+        verbs(settings, loop, server, *network, *processes, qps, groups, switch_faults, inlets),
         faults(settings, {loop, server, *network, *processes, qps, switch_faults, frames, downlinks,
                           inlets, direct_links}),
         xrc(server, *processes, qps, xrc_targets),
         bell_watch(
-            loop, processes->engine_bell().fd(), [] {}, EPOLLIN | EPOLLET),
+            loop, processes->board().engine_bell_fd(), [] {}, EPOLLIN | EPOLLET),
         cm(settings, loop, server, *network, *counters,
            [this](roce::Bytes frame) { own_frames.Send(frame, roce::kManagementQp); }) {
     frames.SetCapture(capture.get());
@@ -123,7 +122,7 @@ struct Nic::Parts : Resources {
   }
 
   void Sleep() {
-    const Doorbell& bell = processes->engine_bell();
+    const Doorbell bell = processes->engine_bell();
     inlets.RequestWakes();
     bell.Arm(Attention::kAnything);
     roce::Time until{};

@@ -6,37 +6,45 @@ namespace uroce::pmd {
 
 absl::StatusOr<std::unique_ptr<ProcessTable>> ProcessTable::Create(size_t devices) {
   Descriptor file = SharedMemory::CreateFile("uroce-board", sizeof(Board));
-  SharedMemory board(file);
-  Descriptor bell = Doorbell::CreateFile();
+  BoardMapping board(file, Doorbell::CreateEventFile());
   QpLedger ledger(devices);
-  if (board.size() == 0 || !bell.valid() || !ledger.valid()) {
+  if (!board.valid() || !ledger.valid()) {
     return absl::ResourceExhaustedError(std::string("cannot make shared memory: ") +
                                         ErrorText(errno));
   }
-  return std::make_unique<ProcessTable>(std::move(file), std::move(board), std::move(bell),
-                                        std::move(ledger));
+  return std::make_unique<ProcessTable>(std::move(file), std::move(board), std::move(ledger));
 }
 
-ProcessTable::ProcessTable(Descriptor board_file, SharedMemory board, Descriptor bell,
-                           QpLedger ledger)
-    : board_file_(std::move(board_file)),
-      board_(std::move(board)),
-      engine_bell_(this->board().slots[kEngineSlot], std::move(bell)),
-      ledger_(std::move(ledger)) {
-  for (uint32_t slot = kEngineSlot + 1; slot < kMaxProcesses; ++slot) free_slots_.push_back(slot);
+ProcessTable::ProcessTable(Descriptor board_file, BoardMapping board, QpLedger ledger)
+    : board_file_(std::move(board_file)), board_(std::move(board)), ledger_(std::move(ledger)) {
+  for (uint32_t place = 1; place < kMaxProcesses; ++place) free_slots_.push_back(place * kMaxLanes);
 }
 
 Process* ProcessTable::Add(ProcessId id, pid_t pid) {
-  Descriptor bell = Doorbell::CreateFile();
-  if (free_slots_.empty() || !bell.valid()) return nullptr;
-  // The slot that has rested longest, since peers may ring its last owner for a moment yet.
-  const uint32_t slot = free_slots_.front();
+  if (free_slots_.empty()) return nullptr;
+  // The slots that have rested longest, since peers may ring their last owner for a moment yet.
+  Process& process = processes_[id] = {.id = id, .pid = pid, .first_slot = free_slots_.front()};
   free_slots_.pop_front();
-  board().slots[slot].counters = {};
-  Process& process = processes_[id];
-  process = {.id = id, .pid = pid, .slot = slot, .bell = {board().slots[slot], std::move(bell)}};
   ledger_.AddOwner(id, pid);
   return &process;
+}
+
+Lane& ProcessTable::AddLane(Process& process, RingWriter downlink) {
+  const uint32_t slot = process.first_slot + static_cast<uint32_t>(process.lanes.size());
+  board_.At(slot).counters = {};
+  return process.lanes.emplace_back(Lane{slot, board_.BellOf(slot), std::move(downlink)});
+}
+
+Lane* ProcessTable::Find(LaneId id) {
+  Process* process = Find(id.process);
+  return process != nullptr && id.index < process->lanes.size() ? &process->lanes[id.index]
+                                                                : nullptr;
+}
+
+roce::Counters ProcessTable::CountersOf(const Process& process) const {
+  roce::Counters total;
+  for (const Lane& lane : process.lanes) total += board_.At(lane.slot).counters;
+  return total;
 }
 
 Process* ProcessTable::Find(ProcessId id) {
@@ -45,22 +53,25 @@ Process* ProcessTable::Find(ProcessId id) {
 }
 
 void ProcessTable::Remove(ProcessId id) {
-  const uint32_t slot = processes_.at(id).slot;
-  departed_ += board().slots[slot].counters;
-  free_slots_.push_back(slot);
+  const Process& process = processes_.at(id);
+  departed_ += CountersOf(process);
+  free_slots_.push_back(process.first_slot);
   ledger_.RemoveOwner(id);
   processes_.erase(id);
+  for (auto& [other_id, other] : processes_) {
+    std::erase_if(other.links, [id](const LinkEnds& ends) { return ends.to.process == id; });
+  }
 }
 
 roce::Counters ProcessTable::TotalCounters() const {
   roce::Counters total = departed_;
-  for (const auto& [id, process] : processes_) total += board().slots[process.slot].counters;
+  for (const auto& [id, process] : processes_) total += CountersOf(process);
   return total;
 }
 
 ProcessStats ProcessTable::StatsOf(const Process& process) const {
   ProcessStats stats = ledger_.StatsOf(process.id);
-  stats.counters += board().slots[process.slot].counters;
+  stats.counters += CountersOf(process);
   return stats;
 }
 

@@ -7,23 +7,30 @@
 #include "absl/status/statusor.h"
 #include "pmd/engine/qp_ledger.h"
 #include "pmd/ipc/control/verbs_messages.h"
-#include "pmd/ipc/rings/doorbell.h"
+#include "pmd/ipc/rings/board.h"
+#include "pmd/ipc/rings/ring.h"
 #include "pmd/server/connection.h"
 
 namespace uroce::pmd {
+
+// The engine's end of a lane.
+struct Lane {
+  uint32_t slot = 0;
+  Doorbell bell;
+  RingWriter downlink;
+
+  // Frames fill the downlink only so far, which keeps room for the records that must not be lost.
+  size_t frame_limit() const { return downlink.capacity() / 4 * 3; }
+};
 
 // An application with a device open. Its id is that of its control connection.
 struct Process {
   ProcessId id = 0;
   pid_t pid = 0;
-  uint32_t slot = 0;
-  Doorbell bell;
-  RingWriter downlink;
+  uint32_t first_slot = 0;
+  std::vector<Lane> lanes;
   std::unique_ptr<Connection> notices;
-  std::set<ProcessId> linked_peers;
-
-  // Frames fill the downlink only so far, which keeps room for the records that must not be lost.
-  size_t frame_limit() const { return downlink.capacity() / 4 * 3; }
+  std::set<LinkEnds> links;  // Those that it writes.
 
   template <typename Notice>
   bool Notify(const Notice& notice, std::string text = {}, std::span<const int> fds = {}) const {
@@ -38,17 +45,20 @@ struct Process {
 class ProcessTable {
  public:
   static absl::StatusOr<std::unique_ptr<ProcessTable>> Create(size_t devices = 1);
-  ProcessTable(Descriptor board_file, SharedMemory board, Descriptor bell, QpLedger ledger);
+  ProcessTable(Descriptor board_file, BoardMapping board, QpLedger ledger);
 
-  Board& board() const { return *reinterpret_cast<Board*>(board_.data()); }
+  const BoardMapping& board() const { return board_; }
   int board_fd() const { return board_file_.get(); }
-  const Doorbell& engine_bell() const { return engine_bell_; }
+  Doorbell engine_bell() const { return board_.BellOf(Board::kEngineSlot); }
   QpLedger& ledger() { return ledger_; }
   const std::map<ProcessId, Process>& all() const { return processes_; }
 
-  // Gives the process a slot and a doorbell. Null if there is none left.
+  // Null if the board has no room for another.
   Process* Add(ProcessId id, pid_t pid);
   Process* Find(ProcessId id);
+  // The process must have fewer than kMaxLanes.
+  Lane& AddLane(Process& process, RingWriter downlink);
+  Lane* Find(LaneId id);
   void Remove(ProcessId id);
 
   // Those of all processes, past and present.
@@ -56,9 +66,10 @@ class ProcessTable {
   ProcessStats StatsOf(const Process& process) const;
 
  private:
+  roce::Counters CountersOf(const Process& process) const;
+
   Descriptor board_file_;
-  SharedMemory board_;
-  Doorbell engine_bell_;
+  BoardMapping board_;
   QpLedger ledger_;
   std::map<ProcessId, Process> processes_;
   std::deque<uint32_t> free_slots_;

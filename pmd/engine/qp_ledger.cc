@@ -28,13 +28,17 @@ QpLedger::QpLedger(size_t devices)
   AddOwner(kEngineId, getpid());
 }
 
-bool QpLedger::Open(uint32_t qp, ProcessId owner, uint32_t device) {
+bool QpLedger::Open(uint32_t qp, LaneId owner, uint32_t device) {
   const size_t place = table_.PlaceOf(qp);
-  if (!open_.emplace(place, Entry{qp, owner, device}).second) return false;
+  if (!open_.emplace(place, Entry{qp, owner.process, device}).second) return false;
   ++chunk_users_[place / kChunkRecords];
-  ProcessStats& process = owners_[owner];
+  ProcessStats& process = owners_[owner.process];
   ++process.qps;
-  table_.At(place) = {.number = qp, .device = device, .pid = process.pid};
+  table_.At(place) = {.number = qp,
+                      .device = device,
+                      .pid = process.pid,
+                      .process = owner.process,
+                      .lane = static_cast<uint8_t>(owner.index)};
   return true;
 }
 

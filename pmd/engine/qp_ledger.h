@@ -28,7 +28,7 @@ class QpLedger {
 
   // Returns false if an open QP has that number's place. Some place is free unless every device
   // has its fill.
-  bool Open(uint32_t qp, ProcessId owner, uint32_t device);
+  bool Open(uint32_t qp, LaneId owner, uint32_t device);
   void Close(uint32_t qp);
   // Follows Close().
   void MarkOwnerExited(uint32_t qp) const;

@@ -11,7 +11,7 @@ void QpTable::SetIdentity(ProcessId owner, uint64_t program) {
   owners_[owner] = {program, roce::Mix(program + (past != past_owners_.end() ? past->second : 0))};
 }
 
-uint32_t QpTable::Allocate(ProcessId owner, uint32_t device) {
+uint32_t QpTable::Allocate(LaneId owner, uint32_t device) {
   if (open_counts_[device] == qps_per_device_) return 0;
   ++open_counts_[device];
   // Numbers go round, so that stray packets for an old QP do not reach a new one.
@@ -19,9 +19,11 @@ uint32_t QpTable::Allocate(ProcessId owner, uint32_t device) {
     const uint32_t qp = next_qp_;
     next_qp_ = qp + 1 == roce::kMulticastQp ? kFirstQp : qp + 1;
     if (entries_.contains(qp) || !ledger_.Open(qp, owner, device)) continue;
-    Owner& maker = owners_[owner];
-    entries_[qp] = {
-        .owner = owner, .device = device, .identity = roce::Mix(maker.identity + maker.qps++)};
+    Owner& maker = owners_[owner.process];
+    entries_[qp] = {.owner = owner.process,
+                    .lane_index = owner.index,
+                    .device = device,
+                    .identity = roce::Mix(maker.identity + maker.qps++)};
     return qp;
   }
 }

@@ -13,12 +13,15 @@ namespace uroce::pmd {
 
 struct QpEntry {
   ProcessId owner = kEngineId;  // The engine owns XRC targets.
+  uint32_t lane_index = 0;
   uint32_t device = 0;
   uint64_t identity = 0;  // For seeded faults, which must not depend on QP numbers.
   roce::Duration retry_period{};
   bool closed = false;
   bool peer_on_wire = false;
   std::vector<uint8_t> last_ack;  // The whole frame.
+
+  LaneId lane() const { return {owner, lane_index}; }
 };
 
 // Hands out QP numbers, which are unique over all devices, and knows who has each.
@@ -38,7 +41,7 @@ class QpTable {
   void SetIdentity(ProcessId owner, uint64_t program);
 
   // Returns 0 if the device has its fill.
-  uint32_t Allocate(ProcessId owner, uint32_t device);
+  uint32_t Allocate(LaneId owner, uint32_t device);
   QpEntry* Find(uint32_t qp);
   // Null unless the QP is open and belongs to `owner`.
   QpEntry* FindOwned(uint32_t qp, ProcessId owner);

@@ -20,7 +20,7 @@ void Steering::Unicast(const Record& frame, const roce::Packet& packet, uint32_t
     return parts_.counters.Add(Counter::kDropUnknownQp);
   }
   if (entry->closed) return AnswerForClosedQp(*entry, packet);
-  if (entry->owner != kEngineId) return parts_.downlinks.DeliverFrame(entry->owner, frame, packet);
+  if (entry->owner != kEngineId) return parts_.downlinks.DeliverFrame(entry->lane(), frame, packet);
   // An XRC target sends no requests, so a CNP has nothing to slow.
   if (packet.opcode != roce::kCnpOpcode) parts_.xrc_targets.OnRequest(packet, frame.bytes);
 }
@@ -28,7 +28,7 @@ void Steering::Unicast(const Record& frame, const roce::Packet& packet, uint32_t
 void Steering::Multicast(const Record& frame, const roce::Packet& packet) {
   const MulticastGroups::Members* members = parts_.groups.MembersOf(packet.envelope.destination);
   if (members == nullptr || packet.destination_qp != roce::kMulticastQp) return;
-  for (const ProcessId member : *members) parts_.downlinks.DeliverFrame(member, frame, packet);
+  for (const LaneId member : *members) parts_.downlinks.DeliverFrame(member, frame, packet);
 }
 
 void Steering::NoteResponse(roce::Bytes frame, const roce::Packet& packet, uint32_t source_qp,

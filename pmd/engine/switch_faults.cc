@@ -48,7 +48,7 @@ void SwitchFaults::SetActive(bool active) {
   active_ = active;
   if (active) return;
   stage_ = faults::Stage();
-  harms_.clear();
+  blames().ForgetAll();
   failed_.clear();
 }
 
@@ -174,7 +174,7 @@ void SwitchFaults::Account(const faults::Route& route, const roce::Packet& packe
   if (const faults::Fault* fault = fate.By(kRnr)) {
     return NoteHarm(requester, fault->spec, "withheld the receive from");
   }
-  if (response && faults::ClassOf(packet) < faults::kNakClass) harms_.erase(requester);
+  if (response && faults::ClassOf(packet) < faults::kNakClass) blames().Forget(requester);
   if (const auto peer = failed_.find(route.to.qp); peer != failed_.end() && !response) {
     return NoteHarm(requester, peer->second.spec, "failed the peer QP, which then ignored");
   }
@@ -188,19 +188,7 @@ void SwitchFaults::Account(const faults::Route& route, const roce::Packet& packe
 
 void SwitchFaults::NoteHarm(uint32_t requester, const std::string& spec, const char* deed) {
   if (qps_.Find(requester) == nullptr) return;
-  Harm& harm = harms_[requester];
-  if (harm.spec != spec) harm = {spec};
-  harm.deed = deed;
-  ++harm.frames;
-}
-
-std::string SwitchFaults::Blame(uint32_t qp) const {
-  const auto found = harms_.find(qp);
-  if (found == harms_.end()) return "";
-  const Harm& harm = found->second;
-  return absl::StrCat("the fault '", harm.spec, "' ", harm.deed, " ", harm.frames,
-                      harm.frames == 1 ? " frame" : " frames",
-                      " of this connection since it last made progress");
+  blames().Note(requester, spec, deed);
 }
 
 void SwitchFaults::Fail(const faults::Route& route, const faults::Fate& fate) {
@@ -219,7 +207,7 @@ void SwitchFaults::NoteFailed(uint32_t qp, const faults::Fault& fault) {
 void SwitchFaults::ForgetQp(uint32_t qp) {
   stage_.ForgetFlow(qp * uint64_t{2});
   stage_.ForgetFlow(qp * uint64_t{2} + 1);
-  harms_.erase(qp);
+  blames().Forget(qp);
   failed_.erase(qp);
 }
 

@@ -56,17 +56,10 @@ class SwitchFaults {
   faults::End EndOf(const Process& process) const;
   void SetName(ProcessId process, std::string name) { names_[process] = std::move(name); }
   void NoteFailed(uint32_t qp, const faults::Fault& fault);
-  std::string Blame(uint32_t qp) const;
   void ForgetProcess(ProcessId process) { names_.erase(process); }
   void ForgetQp(uint32_t qp);
 
  private:
-  // What a fault has done to a requester's connection since that last made progress.
-  struct Harm {
-    std::string spec;
-    const char* deed = nullptr;
-    uint64_t frames = 0;
-  };
   struct Failed {
     std::string spec;
     bool whole_device;
@@ -76,6 +69,7 @@ class SwitchFaults {
   faults::Route RouteOf(const roce::Packet& packet, const Way& way);
   const Failed* DeadDeviceOn(const faults::Route& route, roce::Time now);
   void Account(const faults::Route& route, const roce::Packet& packet, const faults::Fate& fate);
+  Blames& blames() const { return processes_.board()->blames; }
   void NoteHarm(uint32_t requester, const std::string& spec, const char* deed);
   void Fail(const faults::Route& route, const faults::Fate& fate);
   void CountDrop(const faults::Route& route);
@@ -90,7 +84,6 @@ class SwitchFaults {
   DelayLine delay_line_;
   std::map<ProcessId, std::string> names_;
   std::map<std::string, uint64_t> strikes_;
-  absl::flat_hash_map<uint32_t, Harm> harms_;
   absl::flat_hash_map<uint32_t, Failed> failed_;
 };
 

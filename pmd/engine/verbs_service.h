@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pmd/engine/direct_links.h"
+#include "pmd/engine/inlets.h"
 #include "pmd/server/control_server.h"
 
 namespace uroce::pmd {
@@ -10,7 +10,7 @@ class VerbsService {
  public:
   VerbsService(const Settings& settings, EventLoop& loop, ControlServer& server, Network& network,
                ProcessTable& processes, QpTable& qps, MulticastGroups& groups, SwitchFaults& faults,
-               Inlets& inlets, DirectLinks& direct_links);
+               Inlets& inlets);
 
   // Frees all that a process held, and tells the others.
   void Detach(ProcessId id);
@@ -23,13 +23,13 @@ class VerbsService {
   void Handle(void (VerbsService::*handler)(Process&, Connection&, const Request&));
 
   void OnAttach(Connection& connection);
+  void OnAddLane(Connection& connection, const std::vector<Descriptor>& rings);
   void OnQueryDevice(Process& process, Connection& connection, const QueryDevice& request);
   void OnAllocateQp(Process& process, Connection& connection, const AllocateQp& request);
   void OnReleaseQp(Process& process, Connection& connection, const ReleaseQp& request);
   void OnSetRetryPeriod(Process& process, Connection& connection, const SetRetryPeriod& request);
   void OnResolvePath(Process& process, Connection& connection, const ResolvePath& request);
-  void OnLocateQp(Process& process, Connection& connection, const LocateQp& request);
-  void OnOpenLink(Process& process, Connection& connection, const OpenLink& request);
+  ResolvePath::Reply ReplyFor(const Route& route) const;
   void OnSetMembership(Process& process, Connection& connection, const SetMembership& request);
   void AnnounceDevices() const;
   void ExpireClosedQps();
@@ -43,7 +43,6 @@ class VerbsService {
   MulticastGroups& groups_;
   SwitchFaults& faults_;
   Inlets& inlets_;
-  DirectLinks& direct_links_;
 };
 
 }  // namespace uroce::pmd

@@ -113,7 +113,7 @@ Answer<uint32_t> XrcService::OpenDomain(ProcessId process, const OpenXrcDomain& 
 Answer<uint32_t> XrcService::OpenTarget(ProcessId process, const OpenXrcTarget& request) {
   const Domain* domain = HeldDomain(process, request.domain);
   if (domain == nullptr) return {EINVAL};
-  const uint32_t qp = request.qp != 0 ? request.qp : qps_.Allocate(kEngineId, domain->device);
+  const uint32_t qp = request.qp != 0 ? request.qp : qps_.Allocate({kEngineId}, domain->device);
   if (qp == 0) return {ENOMEM};
   XrcTargets::Target* target =
       request.qp != 0 ? targets_.Find(qp) : &targets_.Create(qp, request.domain);

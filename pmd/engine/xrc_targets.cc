@@ -99,7 +99,7 @@ bool XrcTargets::TryDispatch(Target& target, const roce::Packet& request, roce::
     return true;
   }
   if (target.holder != server) Lend(target, server);
-  downlinks_.DeliverFrame(server, {.bytes = frame}, request);
+  downlinks_.DeliverFrame({server}, {.bytes = frame}, request);
   return true;
 }
 
@@ -191,7 +191,7 @@ void XrcTargets::OnProcessGone(ProcessId id) {
 }
 
 void XrcTargets::Tell(ProcessId process, const Target& target, RecordKind kind, roce::Bytes body) {
-  downlinks_.Deliver(process, {kind, NumberOf(target), body});
+  downlinks_.Deliver({process}, {kind, NumberOf(target), body});
 }
 
 void XrcTargets::Raise(roce::AsyncEvent event, void* owner) {
@@ -199,7 +199,7 @@ void XrcTargets::Raise(roce::AsyncEvent event, void* owner) {
   const auto& handles = target.handles;
   for (auto next = handles.begin(); next != handles.end(); next = handles.upper_bound(*next)) {
     if (!last_reason_.empty()) processes_.Find(*next)->Notify(Remark{}, last_reason_);
-    Tell(*next, target, RecordKind::kXrcEvent, BodyBytes(event));
+    processes_.Find(*next)->Notify(XrcTargetEvent{NumberOf(target), event});
   }
   last_reason_.clear();
 }

@@ -15,9 +15,6 @@ StatsService::StatsService(EventLoop& loop, ControlServer& server, Nic& nic,
   NoteLinks();
   nic.network().OnDevicesChanged([this] { NoteLinks(); });
   server.Handle<GetStats>([this](Connection& from, auto, Message&) { OnGetStats(from); });
-  server.Handle<GetQpRecords>([this](Connection& from, auto, Message&) {
-    from.Reply(Empty{}, {}, std::array{nic_.processes().ledger().fd()});
-  });
 }
 
 void StatsService::NoteLinks() {

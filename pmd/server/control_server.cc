@@ -85,6 +85,9 @@ void ControlServer::Serve(ConnectionId id) {
     if (error == EPROTO) connection.Refuse(EPROTO);
     return Close(id);
   }
+  if (const auto notice = notice_handlers_.find(message.type); notice != notice_handlers_.end()) {
+    return notice->second(connection, message);
+  }
   const auto handler = handlers_.find(message.type);
   if (message.error != 0 || handler == handlers_.end()) {
     connection.Refuse(message.error != 0 ? message.error : EPROTO);

@@ -30,6 +30,14 @@ class ControlServer {
     };
   }
 
+  // The same for a message that gets no reply. Its handler also runs if descriptors were lost.
+  template <typename Notice, typename Handler>
+  void HandleNotice(Handler handler) {
+    notice_handlers_[Notice::kType] = [handler](Connection& connection, Message& message) {
+      if (const auto notice = message.As<Notice>()) handler(connection, *notice, message);
+    };
+  }
+
   // Runs before each request and each close, so that frames sent earlier take effect first.
   void BeforeEachEvent(std::function<void()> hook) { before_event_ = std::move(hook); }
   // Listeners run in the order of these calls.
@@ -57,7 +65,9 @@ class ControlServer {
   std::optional<Connection> turned_away_;
   ConnectionId next_id_ = 1;
   std::map<ConnectionId, std::unique_ptr<Connection>> connections_;
-  std::map<uint16_t, std::function<void(Connection&, Message&)>> handlers_;
+  using Handlers = std::map<uint16_t, std::function<void(Connection&, Message&)>>;
+  Handlers handlers_;
+  Handlers notice_handlers_;
   std::function<void()> before_event_ = [] {};
   std::vector<std::function<void(ConnectionId)>> close_listeners_;
 };

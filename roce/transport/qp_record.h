@@ -54,6 +54,8 @@ struct alignas(64) QpRecord {
   uint32_t number = 0;
   uint32_t device = 0;
   int32_t pid = 0;
+  uint32_t process = 0;  // These two are where its frames go.
+  uint8_t lane = 0;
   Fate fate = Fate::kOpen;
   // The last stretch of time in which a slow link held this QP's requests, or responses to them.
   // It may end in the future.

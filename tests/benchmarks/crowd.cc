@@ -11,6 +11,7 @@
 #include <fstream>
 #include <vector>
 
+#include "tests/benchmarks/need.h"
 #include "tests/verbs/support/child.h"
 #include "tests/verbs/support/connection.h"
 #include "tests/verbs/support/owned.h"
@@ -32,13 +33,6 @@ struct Card {
   uint32_t rkey;
   std::array<uint32_t, kMaxIdleQps + 1> qp_numbers;
 };
-
-template <typename T>
-T Need(T result, const char* what) {
-  if (result) return result;
-  std::perror(what);
-  std::exit(EXIT_FAILURE);
-}
 
 double ResidentBytes() {
   size_t pages = 0;

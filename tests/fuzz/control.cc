@@ -50,10 +50,12 @@ class FuzzedEngine {
   std::unique_ptr<pmd::Nic> nic_;
 };
 
+constexpr size_t kRingBytes = 512 * 1024;
+
 struct Client {
   Channel channel;
   pmd::ProcessId id = 0;
-  std::vector<pmd::Descriptor> files;  // Those of Attach.
+  std::vector<pmd::Descriptor> files;  // Of its uplink and downlink.
   pmd::RingWriter uplink, link;
   pmd::RingReader downlink;
   std::string lease;  // Of the XRC target that it was last lent.
@@ -121,8 +123,10 @@ class Clients {
   }
 
   template <typename Request>
-  pmd::Message Call(Client& client, const Request& request, std::string text = {}) {
+  pmd::Message Call(Client& client, const Request& request, std::string text = {},
+                    std::span<const int> fds = {}) {
     pmd::Message message = pmd::Message::Of(Request::kType, request, std::move(text));
+    message.Attach(fds);
     input_.Damage(message.body);
     return Ask(client, message).value_or(pmd::Message{.error = EAGAIN});
   }
@@ -149,9 +153,9 @@ class Clients {
       case kWireFrame:
         return engine_.network().Arrive(Frame(kFarIpv4));
       case kOpenLink: {
-        const pmd::Message reply = input_.Flag() ? Call(client, pmd::MoveLink{other.id})
-                                                 : Call(client, pmd::OpenLink{other.id});
-        if (!reply.descriptors.empty()) client.link = pmd::RingWriter(reply.descriptors[0]);
+        const pmd::Descriptor file = pmd::CreateRingFile(kRingBytes);
+        client.link = pmd::RingWriter(file);
+        Call(client, pmd::OpenLink{{{client.id}, {other.id}}}, {}, {{file.get()}});
         return;
       }
       case kVerbsRequest:
@@ -193,9 +197,10 @@ class Clients {
     const std::optional<pmd::Attach::Reply> attached = reply.As<pmd::Attach::Reply>();
     if (!attached || reply.descriptors.size() != pmd::Attach::kFileCount) return;
     client.id = attached->id;
-    client.files = std::move(reply.descriptors);
-    client.uplink = pmd::RingWriter(client.files[pmd::Attach::kUplink]);
-    client.downlink = pmd::RingReader(client.files[pmd::Attach::kDownlink]);
+    client.files.clear();
+    client.uplink = pmd::RingWriter(client.files.emplace_back(pmd::CreateRingFile(kRingBytes)));
+    client.downlink = pmd::RingReader(client.files.emplace_back(pmd::CreateRingFile(kRingBytes)));
+    Call(client, pmd::AddLane{}, {}, {{client.files[0].get(), client.files[1].get()}});
   }
 
   void AskAboutVerbs(Client& client, const Client& other) {
@@ -203,14 +208,14 @@ class Clients {
     const uint32_t qp = Recent(qps_);
     if (kind == 0) Call(client, pmd::ReleaseQp{qp});
     if (kind == 1) Call(client, pmd::SetRetryPeriod{qp});
-    if (kind == 2) Call(client, pmd::LocateQp{0, qp});
+    if (kind == 2) Call(client, pmd::AddLane{});
     if (kind == 3) Call(client, pmd::QueryDevice{});
     if (kind == 4) Call(client, pmd::ResolvePath{0, 1, Destination()});
-    if (kind == 5) Call(client, pmd::SetMembership{kGroupIpv4, input_.Byte()});
+    if (kind == 5) Call(client, pmd::SetMembership{kGroupIpv4, 0, input_.Byte()});
     if (kind == 6) Call(client, pmd::Introduce{});
     if (kind == 7) Call(client, pmd::ConfirmFaults{UINT64_MAX});
-    if (kind == 8) Call(client, pmd::BlameFault{qp});
-    if (kind == 9) Call(client, pmd::LinkDrained{other.id});
+    if (kind == 8) Call(client, pmd::AllocateQp{0, input_.Byte()});
+    if (kind == 9) Call(client, pmd::HandOverLink{{{other.id}, {client.id}}});
   }
 
   void AskAboutXrc(Client& client) {
@@ -269,7 +274,7 @@ class Clients {
 
   void WriteRecord(Client& client, const Client& other) {
     const auto kind = static_cast<RecordKind>(input_.Below(10));
-    std::string body = AsString(pmd::BodyBytes(pmd::Probe{client.id, other.id}));
+    std::string body = AsString(pmd::BodyBytes(pmd::Probe{{client.id}, {other.id}}));
     if (kind == RecordKind::kXrcReturn) body = client.lease;
     if (kind == RecordKind::kXrcEvent) body = input_.Bytes(1);
     input_.Damage(body);
@@ -280,8 +285,7 @@ class Clients {
   void Scribble(Client& client) {
     constexpr size_t kReach = 2048;
     if (client.files.empty()) return;
-    const pmd::SharedMemory memory(
-        client.files[input_.Among({pmd::Attach::kUplink, pmd::Attach::kDownlink})]);
+    const pmd::SharedMemory memory(client.files[input_.Among({0, 1})]);
     std::string bytes = AsString({memory.data(), kReach});
     input_.Damage(bytes);
     std::copy_n(bytes.begin(), std::min(bytes.size(), kReach), memory.data());
@@ -330,7 +334,7 @@ Seeds ControlSeeds() {
   constexpr int kSendOnly = 0x04;
   constexpr int kAck = 0x11;
   constexpr int kXrc = 0xA0;
-  const std::string start = Choices({0, 2 * kAttach, 0, 2 * kAttach + 1, 0});
+  const std::string start = Choices({0, 2 * kAttach, 0, 0, 2 * kAttach + 1, 0, 0});
   const std::string qps = start + Choices({2 * kAllocateQp, 0, 2 * kAllocateQp + 1, 0});
   const std::string frame = Choices({2 * kSendFrame, 1, 0, kSendOnly, 0, 0, 0, 0, 0});
   const std::string target = start + Choices({2 * kOpenTarget, 0, 0, 0, 0, 0}) +
@@ -338,7 +342,7 @@ Seeds ControlSeeds() {
   const std::string request = Choices({2 * kWireFrame, 0, kXrc | kSendOnly, 0, 0, 0, 0});
   const std::string give_back =
       Choices({2 * kWriteRecord, static_cast<int>(RecordKind::kXrcReturn), 0, 0, 0});
-  Seeds seeds = {qps + frame, qps + Choices({2 * kOpenLink, 0, 0}) + frame,
+  Seeds seeds = {qps + frame, qps + Choices({2 * kOpenLink, 0}) + frame,
                  qps + frame + Choices({2 * kScribble, 0, 1, 0, 0, 0, 128}),
                  target + request + give_back + request};
   const auto set = [](const std::string& fault) {
@@ -349,8 +353,8 @@ Seeds ControlSeeds() {
     seeds.push_back(qps + frame + set(fault) + frame + frame);
   }
   // A direct link moves to the engine.
-  seeds.push_back(qps + Choices({2 * kOpenLink, 0, 0}) + set("ecn") +
-                  Choices({2 * kOpenLink, 1, 0, 2 * kVerbsRequest + 1, 9, 0, 0}) + frame);
+  seeds.push_back(qps + Choices({2 * kOpenLink, 0}) + set("ecn") +
+                  Choices({2 * kVerbsRequest + 1, 9, 0, 0}) + frame);
   // A QP acknowledges and closes, and the engine answers for it.
   seeds.push_back(qps + Choices({2 * kSendFrame + 1, 0, 0, kAck, 1, 0, 0, 0, 0}) +
                   Choices({2 * kVerbsRequest + 1, 0, 0, 0}) + frame);

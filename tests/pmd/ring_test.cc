@@ -1,6 +1,7 @@
 #include "pmd/ipc/rings/ring.h"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <vector>
@@ -58,9 +59,6 @@ TEST_F(RingTest, OnlyTheLastStagedRecordCanBeAmended) {
   EXPECT_EQ(writer_.Amend(first), nullptr);
   ASSERT_NE(writer_.Amend(second), nullptr);
   EXPECT_EQ(*writer_.Amend(second), 2);
-  writer_.Withdraw(second);
-  EXPECT_EQ(writer_.Amend(second), nullptr);
-  Write(3);
   writer_.Publish();
   EXPECT_EQ(writer_.Amend(second), nullptr);
 }
@@ -88,18 +86,17 @@ TEST_F(RingTest, HidesStagedRecordsUnlessTheWriterDies) {
   EXPECT_EQ(Read(), Tags{2});
 }
 
-TEST_F(RingTest, WithdrawsOnlyTheLastUnpublishedRecord) {
+TEST_F(RingTest, AnotherReaderGoesOnFromWhatWasReleased) {
+  RingReader successor(file_);
   Write(1);
   writer_.Publish();
-  writer_.Withdraw(writer_.last_record());
+  EXPECT_EQ(Read(), Tags{1});
+  reader_.Release();
   Write(2);
-  const uint64_t second = writer_.last_record();
-  Write(3);
-  writer_.Withdraw(second);
-  Write(4);
-  writer_.Withdraw(writer_.last_record());
   writer_.Publish();
-  EXPECT_EQ(Read(), (Tags{1, 2, 3}));
+  successor.TakeOver();
+  reader_ = std::move(successor);
+  EXPECT_EQ(Read(), Tags{2});
 }
 
 TEST_F(RingTest, KeepsTheRoomAboveALimit) {
@@ -142,6 +139,14 @@ TEST_F(RingTest, StaysInsideItsMemoryWhateverTheOtherEndWrites) {
 TEST(RingFileTest, RefusesAFileOfAnotherSize) {
   EXPECT_FALSE(RingReader(SharedMemory::CreateFile("test", 12345)).valid());
   EXPECT_FALSE(RingWriter(Descriptor()).valid());
+}
+
+// Its reader would die of SIGBUS once the writer had cut it.
+TEST(RingFileTest, RefusesAFileThatCanShrink) {
+  const Descriptor file(memfd_create("test", MFD_CLOEXEC));
+  const size_t size = SharedMemory(CreateRingFile(kCapacity)).size();
+  ASSERT_EQ(ftruncate(file.get(), static_cast<off_t>(size)), 0);
+  EXPECT_FALSE(RingReader(file).valid());
 }
 
 }  // namespace

@@ -12,8 +12,8 @@ TEST(EventQueue, KeepsTheOldestEventsUpToItsLimit) {
   constexpr uint64_t kLimit = 1048576;
   const pmd::Descriptor socket(OpenEventSocket());
   EventQueue queue(socket.get(), sizeof(uint64_t));
-  uint32_t of_many = 0;
-  uint32_t of_last = 0;
+  EventQueue::Count of_many = 0;
+  EventQueue::Count of_last = 0;
   for (uint64_t i = 1; i < kLimit; ++i) queue.Push({i}, &of_many);
   queue.Push({kLimit}, &of_last);
   queue.Push({kLimit + 1}, &of_last);
@@ -30,13 +30,15 @@ TEST(EventQueue, KeepsTheOldestEventsUpToItsLimit) {
 TEST(EventQueue, InterceptsOnlyTheFirstEventAndCountsItAsRead) {
   const pmd::Descriptor socket(OpenEventSocket());
   EventQueue queue(socket.get(), sizeof(uint64_t));
-  uint32_t read = 0;
-  EXPECT_EQ(queue.Intercept([] {}), std::nullopt);
-  const auto push_two = [&] {
-    queue.Push({1}, &read);
-    queue.Push({2}, &read);
-  };
-  EXPECT_EQ(queue.Intercept(push_two), 1U);
+  EventQueue::Count read = 0;
+  ASSERT_TRUE(queue.BeginIntercepting());
+  EXPECT_FALSE(queue.BeginIntercepting()) << "for a second thread";
+  EXPECT_EQ(queue.EndIntercepting(), std::nullopt);
+  ASSERT_TRUE(queue.BeginIntercepting());
+  queue.Push({1}, &read);
+  queue.Push({2}, &read);
+  EXPECT_EQ(queue.EndIntercepting(), 1U);
+  EXPECT_FALSE(queue.BeginIntercepting()) << "ahead of a queued event";
   EXPECT_EQ(read, 1U);
 
   uint64_t element = 0;

@@ -1,7 +1,6 @@
 // The two ends of a ring in two threads, so that ThreadSanitizer can judge their memory orders.
 
 #include <gtest/gtest.h>
-#include <poll.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "pmd/ipc/os/clock.h"
 #include "pmd/ipc/rings/doorbell.h"
 #include "pmd/ipc/rings/ring.h"
 #include "roce/mix.h"
@@ -35,7 +35,7 @@ namespace {
 
 constexpr size_t kCapacity = 32 * 1024;
 constexpr uint32_t kRecords = 5000;
-constexpr int kHangMs = 60'000;
+constexpr std::chrono::seconds kHang(60);
 
 std::vector<uint8_t> BytesOf(uint32_t tag) {
   return std::vector<uint8_t>(roce::Mix(tag) % 600, static_cast<uint8_t>(tag));
@@ -54,9 +54,8 @@ class RingThreadsTest : public testing::TestWithParam<bool> {
       }
       own.Arm(Attention::kAnything);
       if (done()) break;
-      pollfd bell{own.fd(), POLLIN};
-      if (poll(&bell, 1, kHangMs) != 1) return false;
-      own.Clear();
+      const roce::Time give_up = Now() + kHang;
+      if (!own.Sleep(give_up) && Now() >= give_up) return false;
     }
     return true;
   }
@@ -91,10 +90,11 @@ class RingThreadsTest : public testing::TestWithParam<bool> {
   Descriptor file_ = CreateRingFile(kCapacity);
   RingWriter writer_{file_};
   RingReader reader_{file_};
-  Board::Slot writers_slot_{};
-  Board::Slot readers_slot_{};
-  Doorbell writers_bell_{writers_slot_, Doorbell::CreateFile()};
-  Doorbell readers_bell_{readers_slot_, Doorbell::CreateFile()};
+  Doorbell::Napping napping_{};
+  Doorbell::State writers_slot_{};
+  Doorbell::State readers_slot_{};
+  Doorbell writers_bell_{writers_slot_, napping_};
+  Doorbell readers_bell_{readers_slot_, napping_};
 };
 
 TEST_P(RingThreadsTest, EveryRecordArrivesWholeAndInOrder) {

@@ -5,8 +5,9 @@
 #include "pmd/ipc/control/explanations.h"
 #include "pmd/ipc/control/rendezvous.h"
 #include "pmd/ipc/control/source_digest.h"
+#include "verbs_provider/process/held_signals.h"
+#include "verbs_provider/process/uncancellable.h"
 #include "verbs_provider/runtime/log.h"
-#include "verbs_provider/runtime/uncancellable.h"
 
 namespace uroce::verbs_provider {
 
@@ -26,6 +27,7 @@ EngineLink::EngineLink() {
 
 int EngineLink::OpenFile(pmd::Descriptor& file) {
   const Uncancellable uncancellable;
+  const HeldSignals signals;
   const std::lock_guard lock(mutex_);
   auto answer = Call(pmd::OpenCmFile{}, {}, {});
   // The connection may have been to an engine that has left since our last file was closed.
@@ -39,6 +41,7 @@ int EngineLink::OpenFile(pmd::Descriptor& file) {
 int EngineLink::Run(const pmd::RunCmCommand& command, std::string input, std::span<const int> files,
                     std::string& response) {
   const Uncancellable uncancellable;
+  const HeldSignals signals;
   const std::lock_guard lock(mutex_);
   const auto answer = Call(command, std::move(input), files);
   if (answer.error != 0) return answer.error;

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "pmd/ipc/control/cm_messages.h"
-#include "verbs_provider/runtime/guarded_channel.h"
+#include "verbs_provider/process/guarded_channel.h"
 
 namespace uroce::verbs_provider {
 

@@ -1,18 +1,22 @@
 #pragma once
 
-#include <mutex>
+#include <cerrno>
 
-#include "verbs_provider/runtime/guarded_channel.h"
-#include "verbs_provider/runtime/uncancellable.h"
+#include "verbs_provider/process/guarded_channel.h"
+#include "verbs_provider/process/mutex.h"
+#include "verbs_provider/process/uncancellable.h"
 
 namespace uroce::verbs_provider {
 
 // The control connection, for any thread.
 class EngineClient {
  public:
-  explicit EngineClient(pmd::Channel channel) : channel_(std::move(channel)) {}
+  // Only while no other thread can call.
+  void Reset(pmd::Channel channel = {}) { channel_.Reset(std::move(channel)); }
+  bool IsIntact() const { return channel_.IsIntact(); }
 
-  // EIO, as for a device that the kernel has removed, means that the engine is out of reach.
+  // It waits for the engine, so the caller holds no lane's lock. EIO, as for a device that the
+  // kernel has removed, means that the engine is out of reach.
   template <typename Request>
   pmd::Answer<typename Request::Reply> Call(const Request& request, std::span<const int> fds = {}) {
     if (!IsIntact()) return {.error = EIO};
@@ -23,13 +27,15 @@ class EngineClient {
     return answer;
   }
 
-  bool IsIntact() const { return channel_.IsIntact(); }
-  // Only while no other thread can call.
-  void Close() { channel_.Reset(); }
+  // Sends a message that has no reply, without waiting. Returns 0 or an errno.
+  int Tell(const pmd::Message& message) const {
+    const Uncancellable uncancellable;
+    return IsIntact() ? channel_->Send(message, pmd::Channel::Wait::kNo) : EIO;
+  }
 
  private:
   GuardedChannel channel_;
-  std::mutex mutex_;
+  Mutex mutex_;
 };
 
 }  // namespace uroce::verbs_provider

@@ -6,19 +6,31 @@
 
 #include <algorithm>
 
-#include "verbs_provider/runtime/uncancellable.h"
+#include "verbs_provider/process/uncancellable.h"
 
 namespace uroce::verbs_provider {
 
-void EventQueue::Push(Event event, uint32_t* delivered) {
-  if (shut_down_ || entries_.size() == kMaxEvents) return;
-  if (std::exchange(intercepting_, false)) {
+void EventQueue::Push(Event event, Count* delivered) {
+  const auto lock = Lock();
+  if (!lock || shut_down_ || entries_.size() == kMaxEvents) return;
+  if (intercepting_.exchange(false)) {
     intercepted_ = event.element;
     if (delivered != nullptr) ++*delivered;
     return;
   }
   entries_.push_back({event, delivered});
   if (entries_.size() == 1) SendOldest();
+}
+
+bool EventQueue::BeginIntercepting() {
+  const std::lock_guard lock(mutex_);
+  return entries_.empty() && !ending_ && !intercepted_ && !intercepting_.exchange(true);
+}
+
+std::optional<uint64_t> EventQueue::EndIntercepting() {
+  const std::lock_guard lock(mutex_);
+  intercepting_ = false;
+  return std::exchange(intercepted_, std::nullopt);
 }
 
 // fcntl is called directly because rsockets' preload library wraps it.
@@ -28,14 +40,19 @@ bool EventQueue::Blocks() const {
 }
 
 void EventQueue::OnRead() {
+  if (const auto lock = Lock()) PopOldest();
+}
+
+void EventQueue::PopOldest() {
   if (entries_.empty()) return;
-  if (uint32_t* delivered = entries_.front().delivered) ++*delivered;
+  if (Count* delivered = entries_.front().delivered) ++*delivered;
   entries_.pop_front();
   SendOldest();
 }
 
-void EventQueue::Withdraw(uint32_t* delivered) {
-  if (entries_.empty() || !HasSocket()) return;
+void EventQueue::Withdraw(Count* delivered) {
+  const auto lock = Lock();
+  if (!lock || entries_.empty() || !HasSocket()) return;
   const auto is_withdrawn = [delivered](const Entry& entry) {
     return entry.delivered == delivered;
   };
@@ -46,12 +63,13 @@ void EventQueue::Withdraw(uint32_t* delivered) {
   entries_.front().delivered = nullptr;
   const Uncancellable uncancellable;
   Event unread{};
-  if (recv(socket_, &unread, sizeof unread, MSG_DONTWAIT) > 0) return OnRead();
+  if (recv(socket_, &unread, sizeof unread, MSG_DONTWAIT) > 0) return PopOldest();
   // Another thread has read it, and is on its way to OnRead().
   ++*delivered;
 }
 
 void EventQueue::End() {
+  const std::lock_guard lock(mutex_);
   ending_ = true;
   if (entries_.empty()) ShutDown();
 }

@@ -13,7 +13,7 @@ class EventSource {
   virtual void OnCompletionEvent() {}
 };
 
-// An open device, as the node sees it.
+// An open device, as the runtime sees it. Each call has the runtime's mutex.
 class DeviceListener {
  public:
   virtual ~DeviceListener() = default;

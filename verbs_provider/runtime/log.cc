@@ -17,7 +17,7 @@
 #include "pmd/ipc/settings/variables.h"
 #include "roce/mix.h"
 #include "verbs_provider/json/json_line.h"
-#include "verbs_provider/runtime/uncancellable.h"
+#include "verbs_provider/process/uncancellable.h"
 
 namespace uroce::verbs_provider {
 namespace {

@@ -1,95 +1,89 @@
 #include "verbs_provider/runtime/outbound.h"
 
-#include <algorithm>
-
-#include "pmd/ipc/control/fault_messages.h"
+#include "absl/strings/str_cat.h"
+#include "verbs_provider/process/shortage.h"
+#include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
 namespace {
 
-constexpr size_t kFewLocatedQps = 256;
-constexpr size_t kMaxLocatedQps = 1 << 17;
+// A lane's first rings are large for speed, and later ones small, so that many processes can all
+// talk to each other.
+constexpr size_t kLargeRings = 8;
+constexpr size_t kLargeRingBytes = 512 * 1024;
+constexpr size_t kSmallRingBytes = 128 * 1024;
 
 }  // namespace
 
-Outbound::Outbound(EngineClient& engine, pmd::Board& board, PortState& port, Outlet uplink)
-    : engine_(engine),
-      board_(board),
-      port_(port),
-      uplink_outlet_(std::make_shared<Outlet>(std::move(uplink))) {
-  links_.push_back(
-      {pmd::kEngineId, std::make_unique<PeerLink>(port_, pmd::kEngineId, uplink_outlet_)});
+void SayNoRing(const char* cause) {
+  Say({"no-direct-ring", absl::StrCat("a local peer's frames go by way of the engine: ", cause)});
 }
 
-PeerLink& Outbound::LinkTo(const roce::Path& path, uint32_t destination_qp,
-                           const pmd::QpRecordTable& records) {
-  if (!path.local) return uplink();
-  const uint64_t key = uint64_t{path.device} << 32 | destination_qp;
-  if (const auto found = located_.find(key); found != located_.end()) return *found->second;
-  const auto owner = engine_.Call(pmd::LocateQp{path.device, destination_qp});
-  if (owner.error != 0) return uplink();
-  if (located_.size() >= forget_at_size_) ForgetClosedQps(records);
-  return *(located_[key] = &LinkTo(owner.reply));
+Outbound::Outbound(PortState& port, pmd::RingWriter uplink)
+    : port_(port),
+      uplink_outlet_(std::make_shared<Outlet>(std::move(uplink), port.attachment.board)) {
+  links_.push_back(std::make_unique<PeerLink>(port_, pmd::LaneId{}, uplink_outlet_));
 }
 
-// Or a server's memory would grow with each connection that it has ever had.
-void Outbound::ForgetClosedQps(const pmd::QpRecordTable& records) {
-  std::erase_if(located_, [&records](const auto& entry) {
-    const roce::QpRecord* record = records.Find(static_cast<uint32_t>(entry.first));
-    return records.valid() && (record == nullptr || record->fate != roce::QpRecord::Fate::kOpen);
-  });
-  if (located_.size() >= kMaxLocatedQps) located_.clear();
-  forget_at_size_ = std::max(2 * located_.size(), kFewLocatedQps);
-}
-
-PeerLink& Outbound::LinkTo(pmd::ProcessId peer) {
-  for (const Entry& entry : links_) {
-    if (entry.peer == peer) return *entry.link;
+PeerLink& Outbound::LinkTo(const roce::Path& path, uint32_t destination_qp) {
+  const roce::QpRecord* peer =
+      path.local ? port_.attachment.qp_records.Find(destination_qp) : nullptr;
+  if (peer == nullptr || peer->fate != roce::QpRecord::Fate::kOpen || peer->device != path.device) {
+    return uplink();
   }
-  auto opened = engine_.Call(pmd::OpenLink{peer});
-  if (opened.error == ENOENT || opened.error == EIO) return uplink();
-  links_.push_back({peer, std::make_unique<PeerLink>(port_, peer, OutletOf(opened))});
-  return *links_.back().link;
+  return LinkTo({peer->process, peer->lane % pmd::kMaxLanes});
 }
 
-std::shared_ptr<Outlet> Outbound::OutletOf(pmd::Answer<pmd::OpenLink::Reply>& opened) const {
-  if (opened.descriptors.size() != 2 || opened.reply.reader_slot >= pmd::kMaxProcesses) {
+PeerLink& Outbound::LinkTo(pmd::LaneId peer) {
+  for (const auto& link : links_) {
+    if (link->peer() == peer) return *link;
+  }
+  if (peer.process == port_.self.process && peer != port_.self) {
+    siblings_ |= 1U << peer.index % pmd::kMaxLanes;
+  }
+  return *links_.emplace_back(std::make_unique<PeerLink>(port_, peer, OpenOutlet(peer)));
+}
+
+std::shared_ptr<Outlet> Outbound::OpenOutlet(pmd::LaneId peer) const {
+  if (links_.size() > pmd::kMaxLinks) return uplink_outlet_;
+  const Uncancellable uncancellable;
+  auto message = pmd::Message::Of(pmd::OpenLink::kType, pmd::OpenLink{{port_.self, peer}});
+  const pmd::Descriptor& file = message.descriptors.emplace_back(
+      pmd::CreateRingFile(links_.size() <= kLargeRings ? kLargeRingBytes : kSmallRingBytes));
+  pmd::RingWriter ring = file.valid() ? pmd::RingWriter(file) : pmd::RingWriter();
+  if (!ring.valid()) {
+    SayNoRing(DescribeShortage(errno));
     return uplink_outlet_;
   }
-  pmd::RingWriter ring(opened.descriptors[0]);
-  if (!ring.valid()) return uplink_outlet_;
-  return std::make_shared<Outlet>(
-      std::move(ring),
-      pmd::Doorbell(board_.slots[opened.reply.reader_slot], std::move(opened.descriptors[1])));
+  if (port_.attachment.engine.Tell(message) != 0) return uplink_outlet_;
+  return std::make_shared<Outlet>(std::move(ring), port_.attachment.board);
 }
 
-void Outbound::MoveToEngine(pmd::ProcessId peer) {
-  Flush();
-  auto moved = engine_.Call(pmd::MoveLink{peer});
-  const auto entry = std::ranges::find(links_, peer, &Entry::peer);
-  if (moved.error == 0 && entry != links_.end()) entry->link->SetOutlet(OutletOf(moved));
+void Outbound::OnLinkRefused(pmd::LaneId peer, roce::Adapter& adapter) {
+  for (const auto& link : links_) {
+    if (link->peer() == peer) link->Divert(uplink_outlet_);
+  }
+  adapter.ReleaseHeldTimers();
 }
 
 void Outbound::OnPeerGone(pmd::ProcessId peer, roce::Adapter& adapter) {
-  const auto found = std::find_if(links_.begin() + 1, links_.end(),
-                                  [peer](const Entry& entry) { return entry.peer == peer; });
-  if (found == links_.end()) return;
-  const std::unique_ptr<PeerLink> link = std::move(found->link);
-  links_.erase(found);
-  for (auto& [key, located] : located_) {
-    if (located == link.get()) located = &uplink();
+  // From the back, since abandoning a link can open another.
+  for (size_t index = links_.size() - 1; index > 0; --index) {
+    if (links_[index]->peer().process != peer) continue;
+    const std::unique_ptr<PeerLink> link = std::move(links_[index]);
+    links_.erase(links_.begin() + static_cast<ptrdiff_t>(index));
+    adapter.Abandon(*link);
   }
-  adapter.Abandon(*link);
 }
 
 void Outbound::SendControlRecords() {
   port_.control_records_owed = false;
-  for (const Entry& entry : links_) port_.control_records_owed |= entry.link->SendControlRecords();
+  for (const auto& link : links_) port_.control_records_owed |= link->SendControlRecords();
 }
 
 void Outbound::RequestWakes() const {
-  for (const Entry& entry : links_) {
-    if (entry.link->waiting_qps() > 0) entry.link->outlet().RequestWake();
+  for (const auto& link : links_) {
+    if (link->waiting_qps() > 0) link->outlet().RequestWake();
   }
 }
 

@@ -30,7 +30,8 @@ roce::MutableBytes Outlet::StagedAck(uint32_t source_qp) {
 }
 
 void Outlet::Flush() {
-  if (ring_.Publish()) bell_.Ring(std::exchange(needed_, pmd::Attention::kAnything));
+  if (!ring_.Publish()) return;
+  board_.BellOf(ring_.reader_slot()).Ring(std::exchange(needed_, pmd::Attention::kAnything));
 }
 
 bool Outlet::Stalled(roce::Time now) {
@@ -51,7 +52,8 @@ uint8_t* PeerLink::Reserve(size_t bytes, FrameKind kind) {
 
 [[gnu::flatten]] void PeerLink::Commit(size_t bytes, FrameKind kind, uint32_t source_qp) {
   if (reserved_ == port_.discarded.data()) return port_.counters.Add(roce::Counter::kDropQueueFull);
-  if (bytes > port_.ethernet_mtu + roce::kEthernetBytes && ExceedsMtu(bytes, source_qp)) {
+  if (bytes > port_.attachment.ethernet_mtu + roce::kEthernetBytes &&
+      ExceedsMtu(bytes, source_qp)) {
     return port_.counters.Add(roce::Counter::kDropOversize);
   }
   if (Seals()) roce::SealFrame({reserved_, bytes});
@@ -67,24 +69,25 @@ bool PeerLink::ExtendAck(uint32_t source_qp, roce::Psn psn, uint32_t msn) {
 }
 
 [[gnu::cold, gnu::noinline]] bool PeerLink::ExceedsMtu(size_t bytes, uint32_t source_qp) {
+  const uint32_t mtu = port_.attachment.ethernet_mtu;
   roce::Packet packet;
   roce::ParseFrame({reserved_, bytes}, packet);
-  if (packet.datagram.size() <= port_.ethernet_mtu) return false;
+  if (packet.datagram.size() <= mtu) return false;
   if (!std::exchange(port_.explained_oversize, true)) {
     Say({"packet-exceeds-link",
          absl::StrCat("QP ", source_qp, ": path_mtu exceeds the link: a packet with ",
-                      packet.payload.size(), " B of payload does not fit the Ethernet MTU of ",
-                      port_.ethernet_mtu, " and is dropped. Use a path_mtu of at most the port's ",
-                      "active_mtu, ", roce::PathMtuFor(port_.ethernet_mtu)),
-         {{"qp", source_qp},
-          {"payload", packet.payload.size()},
-          {"ethernet_mtu", port_.ethernet_mtu}}});
+                      packet.payload.size(), " B of payload does not fit the Ethernet MTU of ", mtu,
+                      " and is dropped. Use a path_mtu of at most the port's ", "active_mtu, ",
+                      roce::PathMtuFor(mtu)),
+         {{"qp", source_qp}, {"payload", packet.payload.size()}, {"ethernet_mtu", mtu}}});
   }
   return true;
 }
 
 bool PeerLink::PeerHasCaughtUp(roce::Time time) {
-  if (peer_ == pmd::kEngineId || port_.real_timeouts || caught_up_until_ > time) return true;
+  if (peer_.process == pmd::kEngineId || port_.attachment.settings.real_timeouts ||
+      caught_up_until_ > time)
+    return true;
   if (!probe_sent_at_) probe_wanted_ = port_.control_records_owed = true;
   return false;
 }

@@ -4,17 +4,17 @@
 #include <optional>
 #include <vector>
 
-#include "pmd/ipc/control/verbs_messages.h"
-#include "pmd/ipc/rings/doorbell.h"
+#include "pmd/ipc/rings/ring.h"
 #include "roce/transport/link.h"
+#include "verbs_provider/runtime/attachment.h"
 
 namespace uroce::verbs_provider {
 
-// A ring that this process writes, and its reader's doorbell.
+// A ring that this process writes.
 class Outlet {
  public:
-  Outlet(pmd::RingWriter ring, pmd::Doorbell bell)
-      : ring_(std::move(ring)), bell_(std::move(bell)) {}
+  Outlet(pmd::RingWriter ring, const pmd::BoardMapping& board)
+      : ring_(std::move(ring)), board_(board) {}
 
   // Urgent records may use the last part of the ring, which data leaves free.
   uint8_t* Reserve(size_t bytes, bool urgent) {
@@ -35,7 +35,7 @@ class Outlet {
   size_t data_limit() const { return ring_.capacity() - ring_.capacity() / 16; }
 
   pmd::RingWriter ring_;
-  pmd::Doorbell bell_;
+  const pmd::BoardMapping& board_;
   pmd::Attention needed_ = pmd::Attention::kAnything;
   uint32_t last_ack_qp_ = 0;
   uint64_t last_ack_position_ = 0;
@@ -44,13 +44,12 @@ class Outlet {
   roce::Time stalled_since_;
 };
 
-// What all the links of a process share.
+// What all the links of a lane share.
 struct PortState {
+  Attachment& attachment;
+  const pmd::LaneId self;
   roce::Counters& counters;
-  pmd::ProcessId self = 0;
-  bool real_timeouts = false;
-  bool has_wire = false;
-  uint32_t ethernet_mtu = 0;
+  const bool has_wire;
   roce::Time now{};
   bool explained_oversize = false;
   bool control_records_owed = false;
@@ -73,14 +72,19 @@ class DeadEnd : public roce::Link {
   PortState& port_;
 };
 
-// The way to one local process, or, for kEngineId, to everything else.
+// The way to one local lane, or, for kEngineId, to everything else.
 class PeerLink : public roce::Link {
  public:
-  PeerLink(PortState& port, pmd::ProcessId peer, std::shared_ptr<Outlet> outlet)
+  PeerLink(PortState& port, pmd::LaneId peer, std::shared_ptr<Outlet> outlet)
       : port_(port), peer_(peer), outlet_(std::move(outlet)) {}
 
   Outlet& outlet() const { return *outlet_; }
-  void SetOutlet(std::shared_ptr<Outlet> outlet) { outlet_ = std::move(outlet); }
+  pmd::LaneId peer() const { return peer_; }
+  // Gives up its ring, and with it any probe on the way.
+  void Divert(std::shared_ptr<Outlet> outlet) {
+    outlet_ = std::move(outlet);
+    probe_sent_at_.reset();
+  }
 
   uint8_t* Reserve(size_t bytes, roce::FrameKind kind) override;
   void Commit(size_t bytes, roce::FrameKind kind, uint32_t source_qp) override;
@@ -96,11 +100,11 @@ class PeerLink : public roce::Link {
 
  private:
   // Here a frame is still in the cache, and the engine is what limits the wire's rate.
-  bool Seals() const { return peer_ == pmd::kEngineId && port_.has_wire; }
+  bool Seals() const { return peer_.process == pmd::kEngineId && port_.has_wire; }
   bool ExceedsMtu(size_t bytes, uint32_t source_qp);
 
   PortState& port_;
-  const pmd::ProcessId peer_;
+  const pmd::LaneId peer_;
   std::shared_ptr<Outlet> outlet_;
   uint8_t* reserved_ = nullptr;
 

@@ -1,10 +1,10 @@
 #include "verbs_provider/runtime/runtime.h"
 
-#include <cstring>
+#include <pthread.h>
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/control/rendezvous.h"
-#include "pmd/ipc/control/source_digest.h"
+#include "verbs_provider/process/shortage.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
@@ -12,89 +12,79 @@ namespace {
 
 // Never destroyed, since a program's threads may go on using verbs while it exits.
 struct Registry {
-  std::mutex mutex;
+  // It is held while a process attaches, and comes before all other locks.
+  Mutex mutex;
   // All but the last are dead, and still have contexts open.
   std::vector<std::weak_ptr<Runtime>> runtimes;
   std::vector<std::shared_ptr<Runtime>> forking;
   // A parent's runtimes, whose threads a child doesn't have and so cannot end.
   std::vector<std::shared_ptr<Runtime>> inherited;
 
-  std::shared_ptr<Runtime> Latest() const {
-    return runtimes.empty() ? nullptr : runtimes.back().lock();
-  }
+  // Apart from the rest, because ibv_get_cq_event asks for it.
+  Mutex latest_mutex;
+  std::weak_ptr<Runtime> latest;
 };
 
-Registry& TheRegistry() {
-  static auto* registry = new Registry;
-  return *registry;
-}
+std::atomic<Registry*> registry;
 
 void BeforeFork() {
-  Registry& registry = TheRegistry();
-  registry.mutex.lock();
-  for (const std::weak_ptr<Runtime>& entry : registry.runtimes) {
+  Registry& all = *registry;
+  all.mutex.lock();
+  all.latest_mutex.lock();
+  for (const std::weak_ptr<Runtime>& entry : all.runtimes) {
     if (std::shared_ptr<Runtime> runtime = entry.lock()) {
-      runtime->node().mutex().lock();
-      registry.forking.push_back(std::move(runtime));
+      runtime->mutex().lock();
+      runtime->lanes().lock();
+      all.forking.push_back(std::move(runtime));
     }
   }
 }
 
 void AfterForkInParent() {
-  Registry& registry = TheRegistry();
-  const auto runtimes = std::exchange(registry.forking, {});
-  for (const std::shared_ptr<Runtime>& runtime : runtimes) runtime->node().mutex().unlock();
-  registry.mutex.unlock();
+  Registry& all = *registry;
+  const auto runtimes = std::exchange(all.forking, {});
+  for (const std::shared_ptr<Runtime>& runtime : runtimes) {
+    runtime->lanes().unlock();
+    runtime->mutex().unlock();
+  }
+  all.latest_mutex.unlock();
+  all.mutex.unlock();
 }
 
 void AfterForkInChild() {
-  Registry& registry = TheRegistry();
-  for (const std::shared_ptr<Runtime>& runtime : registry.forking) {
-    runtime->node().OnForkedChild();
-    registry.inherited.push_back(runtime);
+  Registry& all = *registry;
+  for (const std::shared_ptr<Runtime>& runtime : all.forking) {
+    Attachment& attachment = runtime->attachment();
+    attachment.failed = true;
+    // Or the child would hide its parent's death from the engine.
+    attachment.engine.Reset();
+    attachment.notices.Reset();
+    all.inherited.push_back(runtime);
   }
-  registry.runtimes.clear();
+  all.runtimes.clear();
+  all.latest.reset();
+  Thread::OnForkedChild();
   AfterForkInParent();
 }
 
-int Attach(const std::string& name, Attachment& attachment) {
-  using File = pmd::Attach::File;
-  if (const int error = pmd::ConnectToEngine(name, attachment.control); error != 0) return error;
-  const auto checked = attachment.control.Call(pmd::CheckDigest{}, pmd::kSourceDigest);
-  if (checked.error != 0) return checked.error;
-  auto answer = attachment.control.Call(pmd::Attach{});
-  if (answer.error != 0) return answer.error;
-  auto& files = answer.descriptors;
-  const pmd::Attach::Reply& terms = attachment.terms = answer.reply;
-  if (files.size() != File::kFileCount || terms.slot >= pmd::kMaxProcesses || terms.devices == 0 ||
-      terms.devices > pmd::kMaxDevices) {
-    return EPROTO;
+// A program may exit as soon as it sees a peer's data, while a lane has yet to acknowledge that.
+[[gnu::destructor]] void FinishBursts() {
+  // A fault's handler may call exit() from inside a verb.
+  if (registry == nullptr || ThisThread().deferrals > 0) return;
+  const std::shared_ptr<Runtime> runtime = Runtime::Latest();
+  if (runtime == nullptr) return;
+  for (const auto& lane : runtime->lanes().all()) {
+    const std::lock_guard lock(*lane);
+    lane->datapath().ReadClock();
+    lane->datapath().Transmit();
   }
-  std::optional<pmd::Settings> settings = pmd::DeserializeSettings(answer.text);
-  if (!settings) return EPROTO;
-  attachment.settings = *std::move(settings);
-  attachment.board = pmd::SharedMemory(files[File::kBoard]);
-  attachment.own_bell = std::move(files[File::kOwnBell]);
-  attachment.engine_bell = std::move(files[File::kEngineBell]);
-  attachment.uplink = pmd::RingWriter(files[File::kUplink]);
-  attachment.downlink = pmd::RingReader(files[File::kDownlink]);
-  attachment.notices = pmd::Channel(std::move(files[File::kNotices]));
-  if (attachment.board.size() != sizeof(pmd::Board) || !attachment.uplink.valid() ||
-      !attachment.downlink.valid()) {
-    return ENOMEM;
-  }
-  for (uint32_t device = 0; device < terms.devices; ++device) {
-    const auto state = attachment.control.Call(pmd::QueryDevice{device});
-    if (state.error != 0) return state.error;
-    attachment.devices.push_back(state.reply);
-  }
-  return 0;
 }
 
 std::string DescribeFailure(int error) {
   switch (error) {
     case ECONNREFUSED:
     case ECONNRESET:
+    case EIO:
       return "it does not run for this user in this network namespace. Start the program with "
              "`uroce run`";
     case EPROTO:
@@ -104,53 +94,61 @@ std::string DescribeFailure(int error) {
     case EUSERS:
       return absl::StrCat("it serves at most ", pmd::kMaxProcesses - 1, " processes");
     default:
-      return std::strerror(error);
+      return DescribeShortage(error);
   }
 }
 
 bool IsAlive(Runtime& runtime) {
-  const std::lock_guard lock(runtime.node().mutex());
-  runtime.node().ReadNotices();
-  runtime.progress().HandOver();
-  return !runtime.node().dead();
+  const std::lock_guard lock(runtime.mutex());
+  runtime.notices().Read();
+  return !runtime.attachment().dead();
 }
 
 }  // namespace
 
 std::shared_ptr<Runtime> Runtime::Acquire() {
-  static const int fork_error = pthread_atfork(BeforeFork, AfterForkInParent, AfterForkInChild);
+  static const int fork_error = [] {
+    registry = new Registry;
+    return pthread_atfork(BeforeFork, AfterForkInParent, AfterForkInChild);
+  }();
   const Uncancellable uncancellable;
-  Registry& registry = TheRegistry();
-  const std::lock_guard lock(registry.mutex);
-  std::erase_if(registry.runtimes, [](const auto& entry) { return entry.expired(); });
-  std::shared_ptr<Runtime> runtime = registry.Latest();
+  Registry& all = *registry;
+  const std::lock_guard lock(all.mutex);
+  std::erase_if(all.runtimes, [](const auto& entry) { return entry.expired(); });
+  std::shared_ptr<Runtime> runtime = Latest();
   if (runtime != nullptr && IsAlive(*runtime)) return runtime;
 
   const std::string name = pmd::EngineNameFromEnvironment();
-  Attachment attachment;
-  int error = fork_error != 0 ? fork_error : Attach(name, attachment);
-  if (error == 0) {
-    runtime = std::make_shared<Runtime>(std::move(attachment));
-    error = runtime->progress().Start();
-  }
-  if (error != 0) {
+  runtime = std::make_shared<Runtime>();
+  if (const int error = fork_error != 0 ? fork_error : runtime->Start(name); error != 0) {
     runtime.reset();
     Say({"engine-unusable",
          absl::StrCat("cannot use the engine '", name, "': ", DescribeFailure(error))});
-    errno = error == ECONNREFUSED || error == ECONNRESET ? ENODEV : error;
+    errno = error == ECONNREFUSED || error == ECONNRESET || error == EIO ? ENODEV : error;
     return nullptr;
   }
-  registry.runtimes.push_back(runtime);
+  all.runtimes.push_back(runtime);
+  const std::lock_guard latest_lock(all.latest_mutex);
+  all.latest = runtime;
   return runtime;
 }
 
 std::shared_ptr<Runtime> Runtime::Latest() {
-  Registry& registry = TheRegistry();
-  const std::lock_guard lock(registry.mutex);
-  return registry.Latest();
+  Registry* all = registry;
+  if (all == nullptr) return nullptr;
+  const std::lock_guard lock(all->latest_mutex);
+  return all->latest.lock();
+}
+
+int Runtime::Start(const std::string& engine_name) {
+  const std::lock_guard lock(mutex_);
+  int error = attachment_.Attach(engine_name);
+  if (error == 0) error = lanes_.Open();
+  return error == 0 ? notices_.Start() : error;
 }
 
 std::shared_ptr<EventQueue> Runtime::EventsOf(const void* channel, int socket) {
+  const std::lock_guard lock(channels_mutex_);
   if (std::shared_ptr<EventQueue> events = channels_[channel].lock()) return events;
   std::erase_if(channels_, [](const auto& entry) { return entry.second.expired(); });
   auto events = std::make_shared<EventQueue>(socket, sizeof(EventQueue::Event::element));
@@ -158,12 +156,14 @@ std::shared_ptr<EventQueue> Runtime::EventsOf(const void* channel, int socket) {
   return events;
 }
 
-EventQueue* Runtime::FindEvents(const void* channel) const {
+std::shared_ptr<EventQueue> Runtime::FindEvents(const void* channel) {
+  const std::lock_guard lock(channels_mutex_);
   const auto found = channels_.find(channel);
-  return found != channels_.end() ? found->second.lock().get() : nullptr;
+  return found != channels_.end() ? found->second.lock() : nullptr;
 }
 
 void Runtime::EndCompletionEvents() {
+  const std::lock_guard lock(channels_mutex_);
   for (const auto& [channel, entry] : channels_) {
     if (const std::shared_ptr<EventQueue> events = entry.lock()) events->End();
   }

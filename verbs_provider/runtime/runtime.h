@@ -5,13 +5,15 @@
 #include <memory>
 
 #include "verbs_provider/runtime/event_queue.h"
-#include "verbs_provider/runtime/node.h"
-#include "verbs_provider/runtime/progress.h"
-#include "verbs_provider/runtime/sleep_record.h"
+#include "verbs_provider/runtime/notices.h"
 
 namespace uroce::verbs_provider {
 
-// The node and its thread. A process has one for as long as it has a device open.
+// A process's share of the NIC, for all its devices. It has one while it has a device open.
+//
+// Locks are taken in this order: the runtime's mutex, which guards the verbs objects and which
+// the data path never needs; a lane's; and then the key table's or an event queue's. Only the
+// holder of the first waits for a second lane, or for the engine.
 class Runtime {
  public:
   // Returns null with errno set, having said why.
@@ -19,17 +21,15 @@ class Runtime {
   // The one that was acquired last, or null.
   static std::shared_ptr<Runtime> Latest();
 
-  explicit Runtime(Attachment attachment) : node_(std::move(attachment)), progress_(node_) {}
+  Mutex& mutex() { return mutex_; }
+  Attachment& attachment() { return attachment_; }
+  Lanes& lanes() { return lanes_; }
+  Notices& notices() { return notices_; }
 
-  Node& node() { return node_; }
-  Progress& progress() { return progress_; }
-
-  // A completion channel has a queue while it has CQs, which own that. These need the mutex.
+  // A completion channel has a queue while it has CQs, which own that. These need no lock.
   std::shared_ptr<EventQueue> EventsOf(const void* channel, int socket);
-  EventQueue* FindEvents(const void* channel) const;
+  std::shared_ptr<EventQueue> FindEvents(const void* channel);
   void EndCompletionEvents();
-  SpinRecord& event_spins() { return event_spins_; }
-  SleepRecord& event_sleeps() { return event_sleeps_; }
 
   // How many verbs objects of each kind the process has on each device.
   static constexpr size_t kMaxObjectKinds = 16;
@@ -38,13 +38,16 @@ class Runtime {
   uint64_t& locked_bytes() { return locked_bytes_; }
 
  private:
-  Node node_;
-  Progress progress_;
+  int Start(const std::string& engine_name);
+
+  Mutex mutex_;
+  Attachment attachment_;
+  Lanes lanes_{attachment_};
+  Mutex channels_mutex_;
   std::map<const void*, std::weak_ptr<EventQueue>> channels_;
-  SpinRecord event_spins_;
-  SleepRecord event_sleeps_;
   std::array<std::array<uint32_t, kMaxObjectKinds>, pmd::kMaxDevices> object_counts_{};
   uint64_t locked_bytes_ = 0;
+  Notices notices_{attachment_, lanes_, mutex_};
 };
 
 }  // namespace uroce::verbs_provider

@@ -4,11 +4,12 @@
 
 #include <cerrno>
 
-#include "verbs_provider/shim/event_hook.h"
 #include "verbs_provider/shim/interpose.h"
+#include "verbs_provider/shim/signal_calls.h"
 
 extern "C" {
-__attribute__((visibility("default"))) constinit uroce::shim::EventHookSlot uroce_event_hook;
+__attribute__((visibility("default"))) constinit uroce::shim::Hooks uroce_shim_hooks{
+    nullptr, uroce::shim::ThisThread, uroce::shim::RelaySignals};
 }
 
 namespace uroce::shim {
@@ -34,7 +35,7 @@ constinit std::atomic<GetEvent*> next_get_event = nullptr;
 UROCE_EXPORT(int, ibv_get_cq_event, (ibv_comp_channel * channel, ibv_cq** cq, void** cq_context)) {
   // It stays a cancellation point even if it never has to read.
   pthread_testcancel();
-  EventHook* hook = uroce_event_hook.load();
+  EventHook* hook = uroce_shim_hooks.await_event;
   const int error = hook != nullptr ? hook(channel, cq) : EAGAIN;
   if (error == 0) {
     *cq_context = (*cq)->cq_context;

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "verbs_provider/runtime/guarded_dma.h"
+#include "verbs_provider/process/guarded_dma.h"
 #include "verbs_provider/strict/hash.h"
 
 #if __has_include(<valgrind/memcheck.h>)

@@ -71,7 +71,7 @@ class Regions {
 };
 
 // The memory that work requests have lent to the NIC. It tells the program's writes there from the
-// NIC's own. Reading the memory needs the node's mutex.
+// NIC's own. Reading the memory needs the lane's lock.
 class Buffers {
   struct Shared {
     uint32_t loans = 0;

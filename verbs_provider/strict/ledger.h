@@ -37,7 +37,7 @@ class Ledger : public roce::WorkWatcher {
   Ledger(Books& books, std::string name) : books_(books), name_(std::move(name)) {}
   ~Ledger() override { ReleaseAll(); }
 
-  // The program gives `range` back, as `witness` says. This alone runs without the node's mutex.
+  // The program gives `range` back, as `witness` says. This alone runs without the lane's lock.
   void OnFreed(const Range& range, Witness witness);
 
  protected:

@@ -6,8 +6,8 @@
 #include <cstdlib>
 
 #include "verbs_provider/free_watch/free_watch.h"
+#include "verbs_provider/process/page_size.h"
 #include "verbs_provider/runtime/log.h"
-#include "verbs_provider/runtime/page_size.h"
 #include "verbs_provider/strict/sanitizer.h"
 
 namespace uroce::verbs_provider::strict {

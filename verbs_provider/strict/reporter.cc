@@ -11,8 +11,8 @@
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/descriptor.h"
 #include "pmd/ipc/settings/variables.h"
+#include "verbs_provider/process/uncancellable.h"
 #include "verbs_provider/runtime/log.h"
-#include "verbs_provider/runtime/uncancellable.h"
 
 namespace uroce::verbs_provider::strict {
 namespace {

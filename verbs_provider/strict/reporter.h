@@ -8,13 +8,14 @@
 #include <tuple>
 #include <vector>
 
+#include "verbs_provider/process/signals.h"
 #include "verbs_provider/strict/rules.h"
 #include "verbs_provider/strict/stack.h"
 
 namespace uroce::verbs_provider::strict {
 
-// Guards all that --strict knows, since free() reads that from any thread without the node's
-// mutex. It nests. Findings are printed when the outermost one ends: printing takes the loader's
+// Guards all that --strict knows, since free() reads that from any thread without the lane's
+// lock. It nests. Findings are printed when the outermost one ends: printing takes the loader's
 // lock, whose holder may be waiting in free().
 class Guard {
  public:
@@ -28,6 +29,7 @@ class Guard {
   static void ResetInForkedChild();
 
  private:
+  DeferredSignals signals_;
   bool outermost_;
 };
 

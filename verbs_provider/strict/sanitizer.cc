@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/clock.h"
-#include "verbs_provider/strict/hooks.h"
 #include "verbs_provider/strict/process_hooks.h"
 #include "verbs_provider/verbs/qp.h"
 
@@ -50,14 +49,22 @@ uint32_t LkeyOfRegion(const roce::KeyEntry& entry) {
 
 }  // namespace
 
-Sanitizer::Sanitizer(Node& node)
-    : node_(node),
-      dma_(node.adapter().memory().dma()),
-      books_(node.adapter().memory().keys(), node.settings().suppressed),
+Sanitizer* Sanitizer::Of(Runtime& runtime) {
+  if (!runtime.attachment().settings.strict) return nullptr;
+  Lane& lane = runtime.lanes().first();
+  const std::lock_guard lock(lane);
+  roce::Memory& memory = lane.adapter().memory();
+  if (memory.watcher() == nullptr) memory.Watch(std::make_unique<Sanitizer>(runtime));
+  return static_cast<Sanitizer*>(memory.watcher());
+}
+
+Sanitizer::Sanitizer(Runtime& runtime)
+    : lane_(runtime.lanes().first()),
+      dma_(lane_.adapter().memory().dma()),
+      books_(*runtime.attachment().keys, runtime.attachment().settings.suppressed),
       held_(dma_),
-      noise_(roce::Mix(node.settings().seed.value_or(0))) {
-  if (books_.reporter.Applies(Rule::kDistinctKeys))
-    node.adapter().memory().keys().MakeKeysDistinct();
+      noise_(roce::Mix(runtime.attachment().settings.seed.value_or(0))) {
+  if (books_.reporter.Applies(Rule::kDistinctKeys)) runtime.attachment().keys->MakeKeysDistinct();
   FollowProcess(*this);
 }
 
@@ -115,10 +122,10 @@ void Sanitizer::OnClosing(Context& context) {
 }
 
 bool Sanitizer::TryToCheckAtExit() {
-  const std::unique_lock lock(node_.mutex(), std::try_to_lock);
+  const std::unique_lock lock(lane_, std::try_to_lock);
   if (!lock.owns_lock()) return false;
   // A NIC would have sent by now what was posted to be read late.
-  if (!contexts_.empty()) node_.CatchUp();
+  if (!contexts_.empty()) lane_.CatchUp();
   for (const Context* context : contexts_) CheckLeftBehind(*context, "the program exited");
   return true;
 }
@@ -272,7 +279,7 @@ void Sanitizer::ReportOvertaking(const roce::Sge& flag) {
 }
 
 void Sanitizer::Settle() {
-  if (std::exchange(flag_overtook_, false) && node_.now() >= next_pause_) {
+  if (std::exchange(flag_overtook_, false) && lane_.datapath().now() >= next_pause_) {
     // Not nanosleep(), which is a cancellation point.
     const int saved_errno = errno;
     const timespec pause = pmd::ToTimespec(pauses_++ < kLongPauses ? kLongPause : kOvertakingPause);
@@ -281,26 +288,6 @@ void Sanitizer::Settle() {
     next_pause_ = pmd::Now() + kTimeBetweenPauses;
   }
   held_.Settle();
-}
-
-void OnOpened(Context& context) {
-  if (!context.node().settings().strict) return;
-  if (Sanitizer::Of(context) == nullptr) {
-    context.adapter().memory().Watch(std::make_unique<Sanitizer>(context.node()));
-  }
-  Sanitizer::Of(context)->OnOpened(context);
-}
-
-void OnClosing(Context& context) {
-  if (Sanitizer* sanitizer = Sanitizer::Of(context)) sanitizer->OnClosing(context);
-}
-
-void OnCreated(Object& object) {
-  if (Sanitizer* sanitizer = Sanitizer::Of(object.owner())) sanitizer->OnCreated(object);
-}
-
-void OnDestroyed(Object& object) {
-  if (Sanitizer* sanitizer = Sanitizer::Of(object.owner())) sanitizer->OnDestroyed(object);
 }
 
 }  // namespace uroce::verbs_provider::strict

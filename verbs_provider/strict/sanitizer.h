@@ -11,31 +11,28 @@
 
 namespace uroce::verbs_provider::strict {
 
-// --strict for one node. Its calls need the node's mutex, except where they say otherwise.
-class Sanitizer : public roce::MemoryWatcher {
+// --strict for one process, which then has one lane. Its calls need that lane's lock, except where
+// they say otherwise.
+class Sanitizer : public roce::MemoryWatcher, public Watcher {
  public:
-  explicit Sanitizer(Node& node);
+  explicit Sanitizer(Runtime& runtime);
   ~Sanitizer() override;
 
-  // Null without --strict.
-  static Sanitizer* Of(const Context& context) {
-    return static_cast<Sanitizer*>(context.adapter().memory().watcher());
-  }
+  // Null without --strict. It needs no lock.
+  static Sanitizer* Of(Runtime& runtime);
 
-  void OnOpened(Context& context) { contexts_.insert(&context); }
-  void OnClosing(Context& context);
-  void OnCreated(Object& object);
-  void OnDestroyed(Object& object);
+  void OnOpened(Context& context) override { contexts_.insert(&context); }
+  void OnClosing(Context& context) override;
+  void OnCreated(Object& object) override;
+  void OnDestroyed(Object& object) override;
+  void OnSendQueueFull(const Object& qp) override;
+  bool ReadsLate() override;
+  void AddNoise(ibv_wc& completion) override;
 
-  void OnSendQueueFull(const Object& qp);
-  // Whether what was just posted should wait to be read.
-  bool ReadsLate();
-  void AddNoise(ibv_wc& completion);
-
-  // These need a Guard instead of the mutex. The first returns whether any of it is registered.
+  // These need a Guard instead of the lock. The first returns whether any of it is registered.
   bool OnFreed(const Range& range, const char* event);
   void OnUnmapped(const Range& range);
-  // Returns false, having done nothing, if the mutex is taken.
+  // Returns false, having done nothing, if the lock is taken.
   bool TryToCheckAtExit();
 
  private:
@@ -67,7 +64,7 @@ class Sanitizer : public roce::MemoryWatcher {
   void ReportOvertaking(const roce::Sge& flag);
   uint64_t Noise() { return roce::Mix(++noise_); }
 
-  Node& node_;
+  Lane& lane_;
   roce::Dma& dma_;
   Books books_;
   std::set<Context*> contexts_;

@@ -43,15 +43,25 @@ std::string WhyNoPath(int error, const roce::Gid& source, const roce::Gid& desti
   if (error == EINVAL && source.IsIpv4() != destination.IsIpv4()) {
     return "one is an IPv4 address and the other IPv6";
   }
-  if (error != ETIMEDOUT) return std::strerror(error);
+  if (error != ETIMEDOUT) return DescribeShortage(error);
   return destination.IsLinkLocal()
              ? "nobody on this link has that address, and a link-local GID crosses no router"
              : "nobody answers for that address";
 }
 
+pmd::Answer<pmd::ResolvePath::Reply> AskForPath(const Context& context,
+                                                const pmd::ResolvePath& request) {
+  auto answer = context.engine().Call(request);
+  if (answer.error != 0 || answer.descriptors.empty()) return answer;
+  const Uncancellable uncancellable;
+  answer = pmd::Channel(std::move(answer.descriptors.front())).AwaitReply<pmd::ResolvePath>();
+  if (answer.error == ECONNRESET) answer.error = EIO;
+  return answer;
+}
+
 pmd::DeviceState StateOf(const Context& context) {
   const auto lock = context.Lock();
-  return context.node().device_state(context.device());
+  return context.device_state();
 }
 
 }  // namespace
@@ -74,8 +84,8 @@ int ResolvePath(const Context& context, const ibv_ah_attr& attributes, const std
     path = {{.destination = destination}, device.active_mtu(), pmd::kNoDevice};
     return 0;
   }
-  const auto answer = context.engine().Call(
-      pmd::ResolvePath{context.device(), device.SlotOfGid(grh.sgid_index), destination});
+  const auto answer =
+      AskForPath(context, {context.device(), device.SlotOfGid(grh.sgid_index), destination});
   if (answer.error == EIO) return Refuse(EIO);
   if (answer.error != 0) {
     return Refuse(answer.error, "no path from GID ", grh.sgid_index, " of port 1 to ",

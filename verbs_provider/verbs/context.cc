@@ -48,9 +48,8 @@ Object::Object(Context& context, Kind kind)
 }
 
 Object::~Object() {
-  WithdrawAsyncEvents();
   --context_.CountOf(kind_);
-  strict::OnDestroyed(*this);
+  if (Watcher* watcher = context_.watcher()) watcher->OnDestroyed(*this);
 }
 
 std::string Object::Name() const { return absl::StrCat(NameOf(kind_), " ", id_); }
@@ -62,36 +61,37 @@ void Object::OnAsyncEvent(roce::AsyncEvent event) {
   }
 }
 
-uint32_t Object::WithdrawAsyncEvents() {
+Object::EventsRead Object::WithdrawEvents() {
   context_.async_events().Withdraw(&async_events_read_);
-  return async_events_read_;
+  return {async_events_read_};
 }
 
-Context::Context(ibv_context& verbs, uint32_t device, std::shared_ptr<Runtime> runtime)
+Context::Context(ibv_context& verbs, uint32_t device, std::shared_ptr<Runtime> runtime,
+                 Watcher* watcher)
     : verbs_(verbs),
       device_(device),
       runtime_(std::move(runtime)),
-      profile_(node().settings().nic),
+      watcher_(watcher),
+      profile_(attachment().settings.nic),
       async_events_(verbs.async_fd, sizeof(EventQueue::Event)) {
   const auto lock = Lock();
-  node().listeners().insert(this);
-  strict::OnOpened(*this);
-  if (profile_.distinct_keys) keys().MakeKeysDistinct();
-  if (profile_.link_bits_per_second != 0) {
-    node().ReadClock();
-    adapter().SetLinkRate(profile_.link_bits_per_second,
-                          double{1} * profile_.strict_ordering_share / pmd::Profile::kWholeShare);
-  }
+  runtime_->notices().listeners().insert(this);
+  if (const auto watched = LockIfWatched()) watcher_->OnOpened(*this);
 }
 
 Context::~Context() {
   const auto lock = Lock();
-  node().CatchUp();
-  strict::OnClosing(*this);
-  node().listeners().erase(this);
+  if (watcher_ != nullptr)
+    Update(lanes().first(), [this](Datapath&) { watcher_->OnClosing(*this); });
+  runtime_->notices().listeners().erase(this);
   // Each pass frees what kept others in use.
   while (!objects_.empty()) {
-    std::erase_if(objects_, [](const auto& entry) { return !entry.second->InUse(); });
+    for (auto next = objects_.begin(); next != objects_.end();) {
+      Object& object = *(next++)->second;
+      if (object.InUse() || !object.Close()) continue;
+      object.WithdrawEvents();
+      Delete(object);
+    }
   }
 }
 
@@ -130,13 +130,6 @@ void Context::OnDeviceRemoved() {
 void Context::OnXrcTargetEvent(uint32_t qp, roce::AsyncEvent event) {
   const auto [first, end] = xrc_target_handles_.equal_range(qp);
   for (auto handle = first; handle != end; ++handle) handle->second->OnAsyncEvent(event);
-}
-
-void AwaitAcknowledgements(pthread_mutex_t& mutex, pthread_cond_t& condition,
-                           const uint32_t& acknowledged, uint32_t read) {
-  pthread_mutex_lock(&mutex);
-  while (static_cast<int32_t>(read - acknowledged) > 0) pthread_cond_wait(&condition, &mutex);
-  pthread_mutex_unlock(&mutex);
 }
 
 }  // namespace uroce::verbs_provider

@@ -8,9 +8,9 @@
 
 #include "verbs_provider/runtime/event_queue.h"
 #include "verbs_provider/runtime/runtime.h"
-#include "verbs_provider/strict/hooks.h"
 #include "verbs_provider/verbs/private_abi.h"
 #include "verbs_provider/verbs/verb.h"
+#include "verbs_provider/verbs/watcher.h"
 
 namespace uroce::verbs_provider {
 
@@ -21,7 +21,8 @@ enum class Kind : uint8_t { kPd, kTd, kXrcd, kMr, kMw, kDm, kCq, kSrq, kQp, kAh 
 // As in "MR".
 const char* NameOf(Kind kind);
 
-// What a verbs handle stands for. The context owns it; it is made and destroyed under the mutex.
+// What a verbs handle stands for. The context owns it; it is made and destroyed under the runtime's
+// mutex.
 class Object : public EventSource {
  public:
   Object(Context& context, Kind kind);
@@ -39,23 +40,34 @@ class Object : public EventSource {
   virtual bool Uses(const Object& /*other*/) const { return false; }
   // An errno if the program has to undo something first that closing the device would undo for it.
   virtual int CheckClose() const { return 0; }
+  // The first step of destroying it: from here on nothing reaches it, and no verb finds it. Returns
+  // false if it has come into use after all.
+  bool Close() { return closed_ || (closed_ = OnClose()); }
+  bool closed() const { return closed_; }
 
   // Objects that have async events override this with the struct that the events point to.
   virtual void* EventElement() { return nullptr; }
   void OnAsyncEvent(roce::AsyncEvent event) override;
-  // Takes back the async events not yet read. Returns how many the program has to acknowledge.
-  uint32_t WithdrawAsyncEvents();
+  struct EventsRead {
+    uint32_t async = 0;
+    uint32_t completion = 0;
+  };
+  // Takes back the events not yet read. Returns how many the program has to acknowledge.
+  virtual EventsRead WithdrawEvents();
   uint32_t async_events_read() const { return async_events_read_; }
 
  private:
   template <typename T>
   friend class Use;
 
+  virtual bool OnClose() { return true; }
+
   Context& context_;
   const Kind kind_;
   const uint32_t id_;
   uint32_t users_ = 0;
-  uint32_t async_events_read_ = 0;
+  bool closed_ = false;
+  EventQueue::Count async_events_read_ = 0;
 };
 
 // Keeps an object from being destroyed. It may be null.
@@ -100,18 +112,29 @@ T& Unwrap(void* verbs) {
 
 // Returns EBUSY, and names what uses the object. It needs the mutex.
 int RefuseInUse(const Object& object);
-// The deepest queues take hundreds of megabytes, which `ulimit -v` may not allow.
-inline int RefuseForMemory() { return Refuse(ENOMEM, "the process has no memory for it"); }
-
 // Blocks, as the destroying verbs must, until the program has acknowledged the events it has read.
-// The node's mutex must not be held.
-void AwaitAcknowledgements(pthread_mutex_t& mutex, pthread_cond_t& condition,
-                           const uint32_t& acknowledged, uint32_t read);
+// No lock may be held.
+template <typename Verbs>
+void AwaitAcknowledgements(Verbs& object, Object::EventsRead read) {
+  const auto await = [&object](const uint32_t& acknowledged, uint32_t count) {
+    while (static_cast<int32_t>(count - acknowledged) > 0) {
+      pthread_cond_wait(&object.cond, &object.mutex);
+    }
+  };
+  pthread_mutex_lock(&object.mutex);
+  if constexpr (requires { object.events_completed; }) {
+    await(object.events_completed, read.async);
+  } else {
+    await(object.comp_events_completed, read.completion);
+    await(object.async_events_completed, read.async);
+  }
+  pthread_mutex_unlock(&object.mutex);
+}
 
 // An open device.
 class Context : private DeviceListener {
  public:
-  Context(ibv_context& verbs, uint32_t device, std::shared_ptr<Runtime> runtime);
+  Context(ibv_context& verbs, uint32_t device, std::shared_ptr<Runtime> runtime, Watcher* watcher);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   // Destroys all that the program has left, as the kernel does.
@@ -122,19 +145,35 @@ class Context : private DeviceListener {
   ibv_context* verbs() const { return &verbs_; }
   uint32_t device() const { return device_; }
   Runtime& runtime() const { return *runtime_; }
-  Node& node() const { return runtime_->node(); }
+  Attachment& attachment() const { return runtime_->attachment(); }
+  Lanes& lanes() const { return runtime_->lanes(); }
+  // Null without --strict.
+  Watcher* watcher() const { return watcher_; }
   const pmd::Profile& profile() const { return profile_; }
-  Progress& progress() const { return runtime_->progress(); }
-  EngineClient& engine() const { return node().engine(); }
-  [[nodiscard]] std::unique_lock<std::mutex> Lock() const {
-    return std::unique_lock(node().mutex());
-  }
+  EngineClient& engine() const { return attachment().engine; }
+  [[nodiscard]] std::unique_lock<Mutex> Lock() const { return std::unique_lock(runtime_->mutex()); }
+  EventQueue& async_events() { return async_events_; }
 
   // All that follows needs the mutex.
 
-  roce::Adapter& adapter() const { return node().adapter(); }
-  roce::KeyTable& keys() const { return adapter().memory().keys(); }
-  EventQueue& async_events() { return async_events_; }
+  const pmd::DeviceState& device_state() const { return runtime_->notices().device_state(device_); }
+  // Lane::Update(), once the engine's notices too have been dealt with.
+  template <typename Change>
+  void Update(Lane& lane, Change change) const {
+    runtime_->notices().Read();
+    lane.Update(change);
+  }
+  // Returns `use(key table)`.
+  template <typename Function>
+  auto WithKeys(Function use) const {
+    const auto watched = LockIfWatched();
+    const roce::KeyTable::Hold hold(*attachment().keys);
+    return use(*attachment().keys);
+  }
+  // Returns once no lane is still at a packet that began before a change of the keys.
+  void AwaitDmas() const {
+    for (const auto& lane : lanes().all()) const std::lock_guard lock(*lane);
+  }
   uint64_t& device_memory_used() { return device_memory_used_; }
   std::multimap<uint32_t, Object*>& xrc_target_handles() { return xrc_target_handles_; }
 
@@ -146,21 +185,23 @@ class Context : private DeviceListener {
   template <typename T, typename... Arguments>
   T* Create(Arguments&&... arguments) {
     // Device memory needs no engine, so a forked child can allocate it, as it can on hardware.
-    if (node().dead() && T::kKind != Kind::kDm) return Fail(EIO);
+    if (attachment().dead() && T::kKind != Kind::kDm) return Fail(EIO);
     if (const int error = CheckRoomFor(T::kKind); error != 0) return Fail(error);
-    T* object = nullptr;
-    try {
-      object = new T(*this, std::forward<Arguments>(arguments)...);
-    } catch (const std::bad_alloc&) {
-      return Fail(RefuseForMemory());
-    }
-    objects_[object->id()].reset(object);
-    strict::OnCreated(*object);
+    const auto watched = LockIfWatched();
+    auto made = std::make_unique<T>(*this, std::forward<Arguments>(arguments)...);
+    T* object = made.get();
+    objects_[object->id()] = std::move(made);
+    if (watcher_ != nullptr) watcher_->OnCreated(*object);
     return object;
   }
-  void Delete(const Object& object) { objects_.erase(object.id()); }
+  // It must be closed.
+  void Delete(const Object& object) {
+    const auto watched = LockIfWatched();
+    objects_.erase(object.id());
+  }
   // Ends a verb whose new object could not be completed.
-  std::nullptr_t Abandon(const Object& object, int error) {
+  std::nullptr_t Abandon(Object& object, int error) {
+    object.Close();
     Delete(object);
     return Fail(error);
   }
@@ -173,35 +214,24 @@ class Context : private DeviceListener {
     if constexpr (requires { passed->handle; }) {
       if (passed->handle != object->id()) return nullptr;
     }
-    return object;
+    return object->closed() ? nullptr : object;
   }
 
-  // The whole of a verb that destroys an object without events. It takes the mutex.
+  // The whole of a verb that destroys an object. It takes the mutex.
   template <typename T, typename Verbs>
   static int Destroy(Verbs* passed) {
-    Context& context = Of(passed->context);
-    const auto lock = context.Lock();
-    const T* object = context.Find<T>(passed);
-    if (object == nullptr) return RefuseUnknown(NameOf(T::kKind));
-    if (object->InUse()) return RefuseInUse(*object);
-    context.Delete(*object);
-    return 0;
-  }
-
-  // The same for a QP or an SRQ, which first stops raising events.
-  template <typename T, typename Verbs>
-  static int DestroyWithEvents(Verbs* passed) {
     Context& context = Of(passed->context);
     auto lock = context.Lock();
     T* object = context.Find<T>(passed);
     if (object == nullptr) return RefuseUnknown(NameOf(T::kKind));
-    if (object->InUse()) return RefuseInUse(*object);
     if (const int error = object->CheckClose(); error != 0) return error;
-    object->Close();
-    const uint32_t events = object->WithdrawAsyncEvents();
-    lock.unlock();
-    AwaitAcknowledgements(passed->mutex, passed->cond, passed->events_completed, events);
-    lock.lock();
+    if (object->InUse() || !object->Close()) return RefuseInUse(*object);
+    if constexpr (requires { passed->cond; }) {
+      const Object::EventsRead read = object->WithdrawEvents();
+      lock.unlock();
+      AwaitAcknowledgements(*passed, read);
+      lock.lock();
+    }
     context.Delete(*object);
     return 0;
   }
@@ -212,6 +242,10 @@ class Context : private DeviceListener {
 
  private:
   friend Object;
+
+  std::unique_lock<Lane> LockIfWatched() const {
+    return watcher_ != nullptr ? std::unique_lock(lanes().first()) : std::unique_lock<Lane>();
+  }
   uint32_t& CountOf(Kind kind) const {
     return runtime_->object_count(device_, static_cast<size_t>(kind));
   }
@@ -225,6 +259,7 @@ class Context : private DeviceListener {
   ibv_context& verbs_;
   const uint32_t device_;
   const std::shared_ptr<Runtime> runtime_;
+  Watcher* const watcher_;
   const pmd::Profile& profile_;
   EventQueue async_events_;
   std::multimap<uint32_t, Object*> xrc_target_handles_;

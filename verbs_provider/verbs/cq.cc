@@ -1,20 +1,18 @@
 #include "verbs_provider/verbs/cq.h"
 
-#include <dlfcn.h>
 #include <endian.h>
 
 #include "pmd/ipc/os/clock.h"
 #include "roce/explain/describe.h"
-#include "verbs_provider/runtime/event_wait.h"
 #include "verbs_provider/runtime/log.h"
-#include "verbs_provider/shim/event_hook.h"
-#include "verbs_provider/strict/sanitizer.h"
+#include "verbs_provider/runtime/polling.h"
 #include "verbs_provider/verbs/operations.h"
 
 namespace uroce::verbs_provider {
 
 Cq::Cq(Context& context, uint32_t capacity, const ibv_comp_channel* channel, Pd* parent_domain)
     : VerbsObject(context),
+      lane_use_(context.lanes()),
       queue_(capacity, static_cast<EventSource*>(this)),
       events_(channel != nullptr ? context.runtime().EventsOf(channel, channel->fd) : nullptr),
       parent_domain_(parent_domain) {
@@ -23,59 +21,50 @@ Cq::Cq(Context& context, uint32_t capacity, const ibv_comp_channel* channel, Pd*
   verbs.cqe = static_cast<int>(capacity);
 }
 
-Cq::~Cq() {
-  WithdrawCompletionEvents();
-  if (queue_.armed()) owner().progress().OnCqDisarmed();
+void Cq::ShareWith(Lane& lane) {
+  lane_use_.ShareWith(lane);
+  if (events_ != nullptr) events_->AddLanes(1U << lane.index());
 }
 
 template <typename Take>
 int Cq::Poll(int most, Take take) {
-  Progress& progress = owner().progress();
-  auto lock = owner().Lock();
-  using Pause = Progress::Pause;
-  if (const Pause pause = queue_.empty() ? progress.Poll(queue_) : Pause::kNone;
-      pause != Pause::kNone) {
-    lock.unlock();
-    progress.GiveWay(pause);
-    // By now a peer may have answered and disconnected. The program must learn it in that order.
-    lock.lock();
-    if (queue_.empty()) progress.Poll(queue_);
-  }
+  auto lock = lane_use_.Lock();
+  if (queue_.empty()) PollForCompletions(owner().lanes(), lane_use_, queue_, lock);
   if (queue_.overrun()) [[unlikely]] {
     Say(roce::ExplanationOfRefusal(Name(), "ibv_poll_cq", EOVERFLOW,
                                    "the CQ has overrun, and is of no more use"));
     return -EOVERFLOW;
   }
   int count = 0;
-  strict::Sanitizer* sanitizer = strict::Sanitizer::Of(owner());
   for (; count < most && !queue_.empty(); ++count) {
     ibv_wc& completion = take(count, queue_.Pop());
-    if (sanitizer != nullptr) [[unlikely]] {
-      sanitizer->AddNoise(completion);
+    if (Watcher* watcher = owner().watcher()) [[unlikely]] {
+      watcher->AddNoise(completion);
     }
   }
-  if (count > 0) progress.OnCompletionsTaken();
+  if (count > 0) OnCompletionsTaken(*lock.mutex());
   return count;
 }
 
 void Cq::Arm(bool solicited_only) {
   // Without a channel nobody could hear of it.
   if (events_ == nullptr) return;
+  const auto lock = lane_use_.Lock();
+  const std::vector<Lane*>& lanes = lock.mutex()->group().lanes;
   // What has arrived by now would be in the CQ already on hardware, and raises no event.
-  owner().node().Progress();
-  const bool was_armed = queue_.armed();
+  for (Lane* lane : lanes) lane->datapath().Run();
   queue_.Arm(solicited_only);
-  if (!was_armed) owner().progress().OnCqArmed();
-  owner().progress().HandOver();
+  lane_use_.SetArmed(true);
+  for (Lane* lane : lanes) lane->LetProgramBlock();
 }
 
-uint32_t Cq::WithdrawCompletionEvents() {
+Object::EventsRead Cq::WithdrawEvents() {
   if (events_ != nullptr) events_->Withdraw(&events_read_);
-  return events_read_;
+  return {Object::WithdrawEvents().async, events_read_};
 }
 
 void Cq::OnCompletionEvent() {
-  owner().progress().OnCqDisarmed();
+  lane_use_.SetArmed(false);
   events_->Push({reinterpret_cast<uintptr_t>(&verbs)}, &events_read_);
 }
 
@@ -233,44 +222,23 @@ int ResizeCq(ibv_cq* verbs, int capacity) {
   Cq* cq = context.Find<Cq>(verbs);
   if (cq == nullptr) return RefuseUnknown("CQ", EINVAL);
   if (const int error = CheckCapacity(context, capacity); error != 0) return error;
-  try {
-    if (!cq->queue().Resize(capacity)) {
-      return Refuse(EINVAL, "it holds more than ", capacity, " completions: poll them first");
-    }
-  } catch (const std::bad_alloc&) {
-    return RefuseForMemory();
+  const auto lane_lock = cq->lane_use().Lock();
+  if (!cq->queue().Resize(capacity)) {
+    return Refuse(EINVAL, "it holds more than ", capacity, " completions: poll them first");
   }
   verbs->cqe = capacity;
   return 0;
 }
 
-int DestroyCq(ibv_cq* verbs) {
-  Context& context = Context::Of(verbs->context);
-  auto lock = context.Lock();
-  Cq* cq = context.Find<Cq>(verbs);
-  if (cq == nullptr) return RefuseUnknown("CQ");
-  if (cq->InUse()) return RefuseInUse(*cq);
-  const uint32_t completion_events = cq->WithdrawCompletionEvents();
-  const uint32_t async_events = cq->WithdrawAsyncEvents();
-  lock.unlock();
-  AwaitAcknowledgements(verbs->mutex, verbs->cond, verbs->comp_events_completed, completion_events);
-  AwaitAcknowledgements(verbs->mutex, verbs->cond, verbs->async_events_completed, async_events);
-  lock.lock();
-  context.Delete(*cq);
-  return 0;
-}
-
 int RequestNotification(ibv_cq* cq, int solicited_only) {
-  const auto lock = Context::Of(cq->context).Lock();
   Unwrap<Cq>(cq).Arm(solicited_only != 0);
   return 0;
 }
 
 void OnCqEventRead(ibv_cq* cq) {
-  Context& context = Context::Of(cq->context);
-  const auto lock = context.Lock();
+  const DeferredSignals signals;
   Unwrap<Cq>(cq).events().OnRead();
-  context.runtime().event_sleeps().OnEvent(pmd::Now());
+  OnEventRead();
 }
 
 // It does not follow `channel`, whose context the program may have closed.
@@ -278,8 +246,10 @@ int AwaitCqEvent(ibv_comp_channel* channel, ibv_cq** cq) {
   // If the last context closes meanwhile, the runtime ends here.
   const Uncancellable uncancellable;
   const std::shared_ptr<Runtime> runtime = Runtime::Latest();
+  const auto events = runtime != nullptr ? runtime->FindEvents(channel) : nullptr;
   uint64_t element = 0;
-  const int error = runtime != nullptr ? AwaitEventAwake(*runtime, channel, element) : EAGAIN;
+  const int error =
+      events != nullptr ? AwaitEventAwake(runtime->lanes(), *events, element) : EAGAIN;
   if (error == 0) *cq = reinterpret_cast<ibv_cq*>(element);
   return error;
 }
@@ -290,13 +260,11 @@ void ProvideCqVerbs(Library& library) {
   library.Provide<"create_cq", CreateCq>();
   library.Provide<"create_cq_ex", CreateCqEx>();
   library.Provide<"resize_cq", ResizeCq>();
-  library.Provide<"destroy_cq", DestroyCq>();
+  library.Provide<"destroy_cq", Context::Destroy<Cq, ibv_cq>>();
   library.Provide("poll_cq", PollCq);
   library.Provide<"req_notify_cq", RequestNotification>();
   library.Provide("cq_event", OnCqEventRead);
-  if (void* slot = dlsym(RTLD_DEFAULT, shim::kEventHookSymbol)) {
-    static_cast<shim::EventHookSlot*>(slot)->store(AwaitCqEvent);
-  }
+  FindShim()->await_event = AwaitCqEvent;
 }
 
 }  // namespace uroce::verbs_provider

@@ -8,21 +8,22 @@ namespace uroce::verbs_provider {
 class Cq : public VerbsObject<ibv_cq_ex, Kind::kCq> {
  public:
   Cq(Context& context, uint32_t capacity, const ibv_comp_channel* channel, Pd* parent_domain);
-  ~Cq() override;
 
   roce::CompletionQueue& queue() { return queue_; }
+  LaneUse& lane_use() { return lane_use_; }
+  // From here on a QP of that lane may use it. It needs the runtime's mutex.
+  void ShareWith(Lane& lane);
   EventQueue& events() const { return *events_; }
 
   uint32_t completion_events_read() const { return events_read_; }
   bool Uses(const Object& other) const override { return parent_domain_.Is(other); }
 
   // Takes up to `most` completions, running the transport if there are none. Returns how many, or a
-  // negative errno. It takes the mutex.
+  // negative errno. This and Arm() take its lane's lock.
   template <typename Take>
   int Poll(int most, Take take);
   void Arm(bool solicited_only);
-  // Takes back the completion events not yet read. Returns how many the program has to acknowledge.
-  uint32_t WithdrawCompletionEvents();
+  EventsRead WithdrawEvents() override;
 
   void* EventElement() override { return &verbs; }
   void OnCompletionEvent() override;
@@ -33,9 +34,10 @@ class Cq : public VerbsObject<ibv_cq_ex, Kind::kCq> {
   int64_t current_timestamp_ns = 0;
 
  private:
+  LaneUse lane_use_;
   roce::CompletionQueue queue_;
   std::shared_ptr<EventQueue> events_;
-  uint32_t events_read_ = 0;
+  EventQueue::Count events_read_ = 0;
   Use<Pd> parent_domain_;
 };
 

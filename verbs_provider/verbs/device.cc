@@ -100,7 +100,7 @@ int QueryDeviceEx(ibv_context* verbs, const ibv_query_device_ex_input* input, vo
   const Context& context = Context::Of(verbs);
   const auto lock = context.Lock();
   const ibv_device_attr_ex attributes =
-      ExtendedAttributes(context.node().device_state(context.device()), context.profile());
+      ExtendedAttributes(context.device_state(), context.profile());
   std::memset(out, 0, size);
   std::memcpy(out, &attributes, std::min(size, sizeof attributes));
   return 0;
@@ -135,8 +135,11 @@ int QueryPort(ibv_context* verbs, uint8_t number, ibv_port_attr* port) {
   port->link_layer = IBV_LINK_LAYER_ETHERNET;
   port->flags = IBV_QPF_GRH_REQUIRED;
 
-  const auto lock = context.Lock();
-  const roce::Counters& counters = context.node().counters();
+  roce::Counters counters;
+  for (const auto& lane : context.lanes().all()) {
+    const std::lock_guard lock(*lane);
+    counters += lane->datapath().counters();
+  }
   port->bad_pkey_cntr = static_cast<uint32_t>(counters[roce::Counter::kDropPartitionKey]);
   port->qkey_viol_cntr = static_cast<uint32_t>(counters[roce::Counter::kDropQueueKey]);
   return 0;

@@ -83,8 +83,9 @@ ibv_xrcd* OpenXrcDomain(ibv_context* verbs, ibv_xrcd_init_attr* attributes) {
 
 }  // namespace
 
-XrcDomain::~XrcDomain() {
+bool XrcDomain::OnClose() {
   if (number != 0) owner().engine().Call(pmd::CloseXrcDomain{number});
+  return true;
 }
 
 void ProvideDomainVerbs(Library& library) {

@@ -34,9 +34,11 @@ class Pd : public VerbsObject<ibv_pd, Kind::kPd> {
 class XrcDomain : public VerbsObject<ibv_xrcd, Kind::kXrcd> {
  public:
   explicit XrcDomain(Context& context) : VerbsObject(context) { verbs.context = context.verbs(); }
-  ~XrcDomain() override;
 
   uint32_t number = 0;  // The engine's, once it has one.
+
+ private:
+  bool OnClose() override;
 };
 
 }  // namespace uroce::verbs_provider

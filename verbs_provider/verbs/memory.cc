@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "verbs_provider/runtime/page_size.h"
+#include "verbs_provider/process/page_size.h"
 #include "verbs_provider/verbs/domains.h"
 #include "verbs_provider/verbs/operations.h"
 
@@ -54,32 +54,44 @@ uint64_t LockedBytesOf(const roce::Mapping& mapping) {
   return (from_page_start + PageSize() - 1) & ~(PageSize() - 1);
 }
 
+uint32_t AddKey(const Context& context, roce::KeyKind kind, const roce::Mapping& mapping) {
+  return context.WithKeys([&](roce::KeyTable& keys) { return keys.Add(kind, mapping); });
+}
+
+std::optional<roce::KeyEntry> FindKey(const Context& context, uint32_t key) {
+  return context.WithKeys([key](const roce::KeyTable& keys) {
+    const roce::KeyEntry* entry = keys.Find(key);
+    return entry != nullptr ? std::optional(*entry) : std::nullopt;
+  });
+}
+
+// Returns false if a window is bound to it.
+bool RemoveKey(const Context& context, uint32_t key) {
+  const bool removed = context.WithKeys([key](roce::KeyTable& keys) { return keys.Remove(key); });
+  context.AwaitDmas();
+  return removed;
+}
+
 class Mr : public VerbsObject<VerbsMr, Kind::kMr> {
  public:
   Mr(Context& context, Pd& domain, roce::KeyKind kind, const roce::Mapping& mapping,
      DeviceMemory* memory = nullptr)
-      : VerbsObject(context),
-        pd(&domain),
-        memory_(memory),
-        key_(context.keys().Add(kind, mapping)) {
+      : VerbsObject(context), pd(&domain), memory_(memory), key_(AddKey(context, kind, mapping)) {
     const bool is_null = kind == roce::KeyKind::kNullRegion;
     verbs = {{context.verbs(), &domain.verbs, nullptr, mapping.length, id(), key_,
-              is_null ? 0 : context.keys().RemoteKeyOf(key_)},
+              is_null ? 0 : context.attachment().keys->RemoteKeyOf(key_)},
              is_null ? VerbsMr::kNull : VerbsMr::kPlain,
              static_cast<int>(mapping.access)};
     if (!is_null && memory == nullptr) SetLockedBytes(LockedBytesOf(mapping));
   }
-  ~Mr() override {
-    SetLockedBytes(0);
-    owner().keys().Remove(key_);
-  }
+  ~Mr() override { SetLockedBytes(0); }
 
   uint64_t locked_bytes() const { return locked_bytes_; }
   void SetLockedBytes(uint64_t bytes) {
     owner().runtime().locked_bytes() += bytes - std::exchange(locked_bytes_, bytes);
   }
 
-  const roce::KeyEntry& entry() const { return *owner().keys().Find(key_); }
+  roce::KeyEntry entry() const { return *FindKey(owner(), key_); }
   bool on_device_memory() const { return memory_.get() != nullptr; }
   bool InUse() const override { return entry().bound_windows > 0; }
   bool Uses(const Object& other) const override { return pd.Is(other) || memory_.Is(other); }
@@ -88,6 +100,8 @@ class Mr : public VerbsObject<VerbsMr, Kind::kMr> {
   Use<Pd> pd;
 
  private:
+  bool OnClose() override { return RemoveKey(owner(), key_); }
+
   Use<DeviceMemory> memory_;
   uint32_t key_;
   uint64_t locked_bytes_ = 0;
@@ -98,21 +112,23 @@ class Mw : public VerbsObject<ibv_mw, Kind::kMw> {
   Mw(Context& context, Pd& pd, ibv_mw_type type)
       : VerbsObject(context),
         pd_(&pd),
-        key_(context.keys().Add(
+        key_(AddKey(
+            context,
             type == IBV_MW_TYPE_1 ? roce::KeyKind::kWindowType1 : roce::KeyKind::kWindowType2,
             {.domain = pd.domain()})) {
     verbs = {context.verbs(), &pd.verbs, key_, id(), type};
   }
-  ~Mw() override { owner().keys().Remove(key_); }
 
   bool Uses(const Object& other) const override {
     if (other.kind() != Kind::kMr) return pd_.Is(other);
-    const roce::KeyEntry* window = owner().keys().Find(verbs.rkey);
-    return window != nullptr && window->region_key == static_cast<const Mr&>(other).entry().key;
+    const auto window = FindKey(owner(), verbs.rkey);
+    return window && window->region_key == static_cast<const Mr&>(other).entry().key;
   }
   std::string Name() const override { return NameOf(&verbs); }
 
  private:
+  bool OnClose() override { return RemoveKey(owner(), key_); }
+
   Use<Pd> pd_;
   uint32_t key_;
 };
@@ -185,14 +201,13 @@ int CheckLockedMemory(const Context& context, const roce::Mapping& mapping, uint
 }
 
 int CheckRoomForKey(const Context& context) {
-  if (!context.keys().full()) return 0;
+  if (!context.WithKeys([](const roce::KeyTable& keys) { return keys.full(); })) return 0;
   return Refuse(ENOMEM, "the process has all of its ", roce::KeyTable::kMaxKeys, " keys");
 }
 
 ibv_mr* AddMr(ibv_pd* verbs_pd, roce::KeyKind kind, roce::Mapping mapping, ibv_dm* dm = nullptr) {
   Context& context = Context::Of(verbs_pd->context);
   const auto lock = context.Lock();
-  GuardedDma::InstallHandlers();
   Pd* pd = context.Find<Pd>(verbs_pd);
   auto* memory = context.Find<DeviceMemory>(dm);
   if (pd == nullptr) return Fail(RefuseUnknown("PD", EINVAL));
@@ -249,7 +264,10 @@ int ReregMr(ibv_mr* verbs, int flags, ibv_pd* new_pd, void* address, size_t leng
   if (const int error = CheckLockedMemory(context, mapping, mr->locked_bytes()); error != 0) {
     return error;
   }
-  if (!context.keys().Remap(mr->entry().key, mapping)) return RefuseInUse(*mr);
+  const uint32_t key = mr->entry().key;
+  const auto remap = [&](roce::KeyTable& keys) { return keys.Remap(key, mapping); };
+  if (!context.WithKeys(remap)) return RefuseInUse(*mr);
+  context.AwaitDmas();
   mr->SetLockedBytes(LockedBytesOf(mapping));
   mr->pd = Use(pd);
   mr->verbs.access = static_cast<int>(mapping.access);
@@ -274,8 +292,8 @@ int AdviseMr(ibv_pd* verbs_pd, uint32_t advice, uint32_t flags, ibv_sge* list, u
       return Refuse(error, sge.length, " B at 0x", absl::Hex(sge.addr), " with lkey 0x",
                     absl::Hex(sge.lkey), ": ", reason);
     };
-    const roce::KeyEntry* region = context.keys().Find(sge.lkey);
-    if (region == nullptr || region->kind != roce::KeyKind::kRegion) {
+    const auto region = FindKey(context, sge.lkey);
+    if (!region || region->kind != roce::KeyKind::kRegion) {
       return refuse(ENOENT, "no MR has that key");
     }
     if ((region->access & IBV_ACCESS_ON_DEMAND) == 0) {
@@ -312,9 +330,10 @@ int CheckCopy(const uint8_t* inside, uint64_t offset, size_t length) {
                 inside == nullptr ? " leave the device memory" : " are not whole 4-byte words");
 }
 
-// Under the mutex, so that a copy never sees half of an atomic or a packet.
+// Under every lane's lock, so that a copy never sees half of an atomic or a packet.
 int CopyToDm(ibv_dm* dm, uint64_t offset, const void* from, size_t length) {
   const auto lock = Context::Of(dm->context).Lock();
+  const std::lock_guard lanes_lock(Context::Of(dm->context).lanes());
   uint8_t* to = Unwrap<DeviceMemory>(dm).At(offset, length);
   if (const int error = CheckCopy(to, offset, length); error != 0) return error;
   std::copy_n(static_cast<const uint8_t*>(from), length, to);
@@ -323,6 +342,7 @@ int CopyToDm(ibv_dm* dm, uint64_t offset, const void* from, size_t length) {
 
 int CopyFromDm(void* to, ibv_dm* dm, uint64_t offset, size_t length) {
   const auto lock = Context::Of(dm->context).Lock();
+  const std::lock_guard lanes_lock(Context::Of(dm->context).lanes());
   const uint8_t* from = Unwrap<DeviceMemory>(dm).At(offset, length);
   if (const int error = CheckCopy(from, offset, length); error != 0) return error;
   std::copy_n(from, length, static_cast<uint8_t*>(to));

@@ -3,7 +3,6 @@
 #include <endian.h>
 
 #include "roce/explain/describe.h"
-#include "verbs_provider/strict/sanitizer.h"
 #include "verbs_provider/verbs/address.h"
 #include "verbs_provider/verbs/operations.h"
 #include "verbs_provider/verbs/qp.h"
@@ -35,23 +34,21 @@ int RefuseSend(Qp& qp, const roce::SendRequest& request, std::span<const roce::S
     error = profile.sge_errno;
   } else if (error == ENOMEM && list_error == ENOMEM) {
     error = profile.inline_errno;
-  } else if (auto* sanitizer = strict::Sanitizer::Of(qp.owner()); sanitizer && error == ENOMEM) {
-    sanitizer->OnSendQueueFull(qp);
+  } else if (Watcher* watcher = qp.owner().watcher(); watcher != nullptr && error == ENOMEM) {
+    watcher->OnSendQueueFull(qp);
   }
   return Probe(error, "the send queue did not take wr_id 0x", absl::Hex(request.id));
 }
 
-void RingSendDoorbell(const Context& context) {
-  constexpr roce::Duration kLateBy = std::chrono::microseconds(100);
-  strict::Sanitizer* sanitizer = strict::Sanitizer::Of(context);
-  if (sanitizer != nullptr && sanitizer->ReadsLate()) [[unlikely]] {
-    context.node().ReadClock();
-    context.progress().HoldThread(kLateBy);
-  } else {
-    context.node().Transmit();
-  }
-  context.node().ReleaseAcks(true);
-  context.progress().HandOver();
+void RingSendDoorbell(const Qp& qp) {
+  Watcher* watcher = qp.owner().watcher();
+  qp.lane().AfterPost(watcher != nullptr && watcher->ReadsLate());
+}
+
+int RefuseWithoutQueues(const Qp& qp) {
+  return Refuse(EINVAL, qp.creation().qp_type == IBV_QPT_XRC_RECV
+                            ? "an XRC_RECV QP has no work queues"
+                            : "the QP is being destroyed");
 }
 
 namespace {
@@ -111,8 +108,6 @@ int RefuseRequest(int error, uint64_t id, const Pieces&... reason) {
   return Refuse(error, "wr_id 0x", absl::Hex(id), ": ", reason...);
 }
 
-int RefuseXrcTarget() { return Refuse(EINVAL, "an XRC_RECV QP has no work queues"); }
-
 int RefuseMalformed(const ibv_send_wr& wr) {
   if (wr.opcode == IBV_WR_BIND_MW) return RefuseRequest(EINVAL, wr.wr_id, "its bind_mw.mw is null");
   return RefuseRequest(EINVAL, wr.wr_id, "this verb has no opcode ", static_cast<int>(wr.opcode));
@@ -142,27 +137,27 @@ int PostChain(WorkRequest* wr, WorkRequest** bad, Post post) {
 
 int PostSend(ibv_qp* verbs, ibv_send_wr* first, ibv_send_wr** bad) {
   Qp& qp = Unwrap<Qp>(verbs);
-  const auto lock = qp.owner().Lock();
-  qp.owner().node().ReadClockFor(qp.transport());
+  const std::lock_guard lock(qp.lane());
+  qp.lane().BeforePost(qp.transport());
   const int error = PostChain(first, bad, [&](const ibv_send_wr& wr) {
     // Copied, because GCC clears a new one with a slow string instruction.
     static const roce::SendRequest kBlank;
     roce::SendRequest request = kBlank;
-    if (qp.transport() == nullptr) return RefuseXrcTarget();
+    if (qp.transport() == nullptr) return RefuseWithoutQueues(qp);
     if (!FromVerbs(wr, verbs->qp_type, request)) return RefuseMalformed(wr);
     // The list of a local operation is ignored, and may be uninitialised.
     const bool has_list = !roce::InfoOf(request.opcode).local;
     return PostOne(qp, request, ListOf(wr.sg_list, has_list ? wr.num_sge : 0));
   });
-  RingSendDoorbell(qp.owner());
+  RingSendDoorbell(qp);
   return error;
 }
 
 int PostReceive(ibv_qp* verbs, ibv_recv_wr* first, ibv_recv_wr** bad) {
   Qp& qp = Unwrap<Qp>(verbs);
-  const auto lock = qp.owner().Lock();
+  const std::lock_guard lock(qp.lane());
   return PostChain(first, bad, [&](const ibv_recv_wr& wr) {
-    if (qp.transport() == nullptr) return RefuseXrcTarget();
+    if (qp.transport() == nullptr) return RefuseWithoutQueues(qp);
     const int error = qp.transport()->PostReceive(wr.wr_id, ListOf(wr.sg_list, wr.num_sge));
     if (error == 0) return 0;
     const uint32_t max_sge = qp.creation().cap.max_recv_sge;
@@ -175,7 +170,7 @@ int PostReceive(ibv_qp* verbs, ibv_recv_wr* first, ibv_recv_wr** bad) {
 
 int PostSrqReceive(ibv_srq* verbs, ibv_recv_wr* first, ibv_recv_wr** bad) {
   Srq& srq = Unwrap<Srq>(verbs);
-  const auto lock = srq.owner().Lock();
+  const auto lock = srq.lane_use().Lock();
   return PostChain(first, bad, [&](const ibv_recv_wr& wr) {
     const int error = srq.queue().Post(wr.wr_id, ListOf(wr.sg_list, wr.num_sge));
     if (error == 0) return 0;
@@ -187,9 +182,9 @@ int PostSrqReceive(ibv_srq* verbs, ibv_recv_wr* first, ibv_recv_wr** bad) {
 
 int BindWindow(ibv_qp* verbs, ibv_mw* window, ibv_mw_bind* bind) {
   Qp& qp = Unwrap<Qp>(verbs);
-  if (qp.transport() == nullptr) return RefuseXrcTarget();
-  const auto lock = qp.owner().Lock();
-  qp.owner().node().ReadClock();
+  const std::lock_guard lock(qp.lane());
+  if (qp.transport() == nullptr) return RefuseWithoutQueues(qp);
+  qp.lane().BeforePost(nullptr);
   const uint32_t new_key = ibv_inc_rkey(window->rkey);
   const int error = PostOne(
       qp,
@@ -199,7 +194,7 @@ int BindWindow(ibv_qp* verbs, ibv_mw* window, ibv_mw_bind* bind) {
        .binding = BindingOf(roce::KeyKind::kWindowType1, *window, new_key, bind->bind_info)},
       {});
   if (error == 0) window->rkey = new_key;
-  RingSendDoorbell(qp.owner());
+  RingSendDoorbell(qp);
   return Refuse(error);
 }
 

@@ -18,12 +18,15 @@ uint8_t SendFlagsOf(unsigned flags);
 roce::WindowBinding BindingOf(roce::KeyKind kind, const ibv_mw& window, uint32_t new_key,
                               const ibv_mw_bind_info& info);
 
-// This ends a post that the transport has refused and explained. It needs the mutex, and returns
-// the errno that the device's profile has for the cause.
+// This ends a post that the transport has refused and explained. It needs the lane's lock, and
+// returns the errno that the device's profile has for the cause.
 int RefuseSend(Qp& qp, const roce::SendRequest& request, std::span<const roce::Sge> list,
                int error);
 
-// Sends what was just posted. It needs the mutex.
-void RingSendDoorbell(const Context& context);
+// Sends what was just posted. It needs the lane's lock.
+void RingSendDoorbell(const Qp& qp);
+
+// For a QP that has no transport.
+int RefuseWithoutQueues(const Qp& qp);
 
 }  // namespace uroce::verbs_provider

@@ -31,8 +31,13 @@ auto* QueueOf(const Use<T>& use) {
 
 }  // namespace
 
-Qp::Qp(Context& context, uint32_t number, QpParts parts, const ibv_qp_init_attr& creation)
-    : VerbsObject(context), number_(number), parts_(std::move(parts)), creation_(creation) {
+Qp::Qp(Context& context, uint32_t number, Lane& lane, QpParts parts,
+       const ibv_qp_init_attr& creation)
+    : VerbsObject(context),
+      number_(number),
+      lane_(lane),
+      parts_(std::move(parts)),
+      creation_(creation) {
   base() = {.context = context.verbs(),
             .qp_context = creation.qp_context,
             .pd = parts_.pd.get() != nullptr ? &parts_.pd->verbs : nullptr,
@@ -53,37 +58,42 @@ Qp::Qp(Context& context, uint32_t number, QpParts parts, const ibv_qp_init_attr&
   const pmd::Profile& profile = context.profile();
   checks_profile = !profile.atomics || profile.max_sge_rd < cap.max_send_sge ||
                    profile.max_msg_sz < roce::kMaxMessageBytes;
+  for (Cq* cq : {parts_.send_cq.get(), parts_.receive_cq.get()}) {
+    if (cq != nullptr) cq->ShareWith(lane);
+  }
+  if (parts_.srq.get() != nullptr) parts_.srq->lane_use().ShareWith(lane);
+  const std::lock_guard lock(lane);
   transport_ =
-      &context.adapter().CreateQp({.number = number,
-                                   .type = *TypeOf(creation.qp_type),
-                                   .domain = parts_.pd->domain(),
-                                   .send_cq = QueueOf(parts_.send_cq),
-                                   .receive_cq = QueueOf(parts_.receive_cq),
-                                   .srq = QueueOf(parts_.srq),
-                                   .send = {cap.max_send_wr, cap.max_send_sge, cap.max_inline_data},
-                                   .receive_depth = cap.max_recv_wr,
-                                   .receive_sge = cap.max_recv_sge,
-                                   .signal_all = creation.sq_sig_all != 0,
-                                   .owner = static_cast<EventSource*>(this)});
+      &lane.adapter().CreateQp({.number = number,
+                                .type = *TypeOf(creation.qp_type),
+                                .domain = parts_.pd->domain(),
+                                .send_cq = QueueOf(parts_.send_cq),
+                                .receive_cq = QueueOf(parts_.receive_cq),
+                                .srq = QueueOf(parts_.srq),
+                                .send = {cap.max_send_wr, cap.max_send_sge, cap.max_inline_data},
+                                .receive_depth = cap.max_recv_wr,
+                                .receive_sge = cap.max_recv_sge,
+                                .signal_all = creation.sq_sig_all != 0,
+                                .owner = static_cast<EventSource*>(this)});
 }
 
-Qp::~Qp() { Close(); }
-
-void Qp::Close() {
-  if (std::exchange(closed_, true)) return;
+bool Qp::OnClose() {
   Context& context = owner();
   if (transport_ == nullptr) {
     auto& handles = context.xrc_target_handles();
     handles.erase(std::find_if(handles.lower_bound(number_), handles.end(),
                                [this](const auto& handle) { return handle.second == this; }));
     context.engine().Call(pmd::CloseXrcTarget{number_});
-    return;
+    return true;
   }
   context.last_qp_was_unused = base().state == IBV_QPS_RESET;
-  context.node().CatchUp();
   while (!groups_.empty()) Detach(roce::Gid(*groups_.begin()));
-  context.adapter().DestroyQp(number_);
+  context.Update(lane_, [this](Datapath& path) {
+    path.adapter().DestroyQp(number_);
+    transport_ = nullptr;
+  });
   context.engine().Call(pmd::ReleaseQp{number_});
+  return true;
 }
 
 bool Qp::Uses(const Object& other) const {
@@ -102,28 +112,30 @@ int Qp::Attach(const roce::Gid& group) {
   if (creation_.qp_type != IBV_QPT_UD) return Refuse(EINVAL, "only a UD QP can join a group");
   if (!group.IsMulticast()) return Refuse(EINVAL, group.ToString(), " is no multicast address");
   if (groups_.contains(group)) return 0;
-  roce::Adapter& adapter = owner().adapter();
-  if (adapter.MembersOf(group) >= profile.max_mcast_qp_attach) {
+  size_t members = 0;
+  for (const auto& lane : owner().lanes().all()) members += lane->adapter().MembersOf(group);
+  if (members >= profile.max_mcast_qp_attach) {
     return Refuse(ENOMEM, "another QP in ", group.ToString(),
                   " would pass the device's max_mcast_qp_attach of ", profile.max_mcast_qp_attach);
   }
-  const int error = owner().engine().Call(pmd::SetMembership{group, 1}).error;
+  const int error = owner().engine().Call(pmd::SetMembership{group, lane_.index(), 1}).error;
   if (error == ENOMEM) {
     return Refuse(error, "another group would pass the device's max_mcast_grp of ",
                   profile.max_mcast_grp);
   }
   if (error != 0) return error;
   groups_.insert(group);
-  adapter.Attach(group, *transport_);
+  const std::lock_guard lock(lane_);
+  lane_.adapter().Attach(group, *transport_);
   return 0;
 }
 
 int Qp::Detach(const roce::Gid& group) {
   if (groups_.erase(group) == 0) return Refuse(EINVAL, "it is not attached to ", group.ToString());
-  roce::Adapter& adapter = owner().adapter();
-  owner().node().CatchUp();
-  adapter.Detach(group, *transport_);
-  if (adapter.MembersOf(group) == 0) owner().engine().Call(pmd::SetMembership{group, 0});
+  owner().Update(lane_, [&](Datapath& path) { path.adapter().Detach(group, *transport_); });
+  if (lane_.adapter().MembersOf(group) == 0) {
+    owner().engine().Call(pmd::SetMembership{group, lane_.index(), 0});
+  }
   return 0;
 }
 
@@ -229,13 +241,27 @@ int CheckSendOperations(const pmd::Profile& profile, roce::QpType type, uint64_t
                 " has an operation that this type of QP lacks");
 }
 
+// That of a queue which other QPs use too, or else one of its own.
+Lane& LaneFor(Lanes& lanes, const QpParts& parts) {
+  if (parts.xrc_domain.get() != nullptr) return lanes.first();
+  if (parts.srq.get() != nullptr && parts.srq->lane_use().placed()) {
+    return parts.srq->lane_use().lane();
+  }
+  for (Cq* cq : {parts.receive_cq.get(), parts.send_cq.get()}) {
+    if (cq != nullptr && cq->lane_use().placed()) return cq->lane_use().lane();
+  }
+  return lanes.Choose();
+}
+
 // A `target` other than 0 is the number of an XRC target to open.
 Qp* AddQp(Context& context, QpParts parts, const ibv_qp_init_attr& creation, uint32_t target = 0) {
   if (context.CheckRoomFor(Kind::kQp) != 0) return nullptr;
+  if (context.attachment().dead()) return Fail(EIO);
+  Lane& lane = LaneFor(context.lanes(), parts);
   const pmd::Answer<uint32_t> number =
       creation.qp_type == IBV_QPT_XRC_RECV
           ? context.engine().Call(pmd::OpenXrcTarget{parts.xrc_domain->number, target})
-          : context.engine().Call(pmd::AllocateQp{context.device()});
+          : context.engine().Call(pmd::AllocateQp{context.device(), lane.index()});
   if (number.error == ENOMEM) {
     return Fail(ENOMEM,
                 "with those of other processes, another QP would pass the device's max_qp "
@@ -247,11 +273,12 @@ Qp* AddQp(Context& context, QpParts parts, const ibv_qp_init_attr& creation, uin
   }
   if (number.error != 0) return Fail(number.error);
   context.last_qp_was_unused = false;
-  Qp* qp = context.Create<Qp>(number.reply, std::move(parts), creation);
-  if (qp != nullptr || creation.qp_type == IBV_QPT_XRC_RECV) return qp;
-  const int error = errno;
-  context.engine().Call(pmd::ReleaseQp{number.reply});
-  return Fail(error);
+  try {
+    return context.Create<Qp>(number.reply, lane, std::move(parts), creation);
+  } catch (const std::bad_alloc&) {
+    context.engine().Call(pmd::ReleaseQp{number.reply});
+    throw;
+  }
 }
 
 ibv_qp* CreateQpEx(ibv_context* verbs, ibv_qp_init_attr_ex* attributes) {
@@ -333,7 +360,7 @@ void ProvideQpVerbs(Library& library) {
   library.Provide<"create_qp", CreateQp>();
   library.Provide<"create_qp_ex", CreateQpEx>();
   library.Provide<"open_qp", OpenQp>();
-  library.Provide<"destroy_qp", Context::DestroyWithEvents<Qp, ibv_qp>>();
+  library.Provide<"destroy_qp", Context::Destroy<Qp, ibv_qp>>();
   library.Provide<"attach_mcast", ChangeMembership<&Qp::Attach>>();
   library.Provide<"detach_mcast", ChangeMembership<&Qp::Detach>>();
 }

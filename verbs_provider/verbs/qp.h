@@ -20,13 +20,14 @@ struct QpParts {
 class Qp : public VerbsObject<ibv_qp_ex, Kind::kQp> {
  public:
   // Takes over `number` from the engine.
-  Qp(Context& context, uint32_t number, QpParts parts, const ibv_qp_init_attr& creation);
-  ~Qp() override;
+  Qp(Context& context, uint32_t number, Lane& lane, QpParts parts,
+     const ibv_qp_init_attr& creation);
 
   ibv_qp& base() { return verbs.qp_base; }
   uint32_t number() const { return number_; }
   const ibv_qp_init_attr& creation() const { return creation_; }
-  // Null for an XRC target.
+  Lane& lane() const { return lane_; }
+  // Null for an XRC target, and once it is closed. Changing it takes the lane's lock too.
   roce::QueuePair* transport() const { return transport_; }
 
   // These two return 0 or an errno.
@@ -36,9 +37,7 @@ class Qp : public VerbsObject<ibv_qp_ex, Kind::kQp> {
   std::string Name() const override { return NameOf(&verbs); }
   bool Uses(const Object& other) const override;
   int CheckClose() const override;
-  // From here on nothing reaches it, and it raises no event.
-  void Close();
-  void* EventElement() override { return closed_ ? nullptr : &verbs; }
+  void* EventElement() override { return &verbs; }
 
   ibv_ah_attr address{};  // These two are as the program gave them.
   uint8_t timeout = 0;
@@ -46,12 +45,14 @@ class Qp : public VerbsObject<ibv_qp_ex, Kind::kQp> {
   std::unique_ptr<WorkBatch> batch;  // With the extended interface.
 
  private:
+  bool OnClose() override;
+
   const uint32_t number_;
+  Lane& lane_;
   QpParts parts_;
   const ibv_qp_init_attr creation_;
   roce::QueuePair* transport_ = nullptr;
   std::set<roce::Gid> groups_;
-  bool closed_ = false;
 };
 
 // Returns an errno for a request that uroce could carry out and the device's profile cannot, or 0.

@@ -76,6 +76,7 @@ void ApplyTimeoutFloor(const Qp& qp, roce::QpAttributes& attributes) {
 
 int ModifyQp(ibv_qp* verbs, ibv_qp_attr* given, uint32_t mask) {
   Context& context = Context::Of(verbs->context);
+  auto lock = context.Lock();
   Qp* qp = context.Find<Qp>(verbs);
   if (qp == nullptr) return RefuseUnknown("QP", EINVAL);
   if (CheckFlags(EOPNOTSUPP, "the mask", mask, IBV_QP_DEST_QPN * 2 - 1) != 0) return EOPNOTSUPP;
@@ -85,18 +86,18 @@ int ModifyQp(ibv_qp* verbs, ibv_qp_attr* given, uint32_t mask) {
   }
   ApplyTimeoutFloor(*qp, attributes);
   if ((mask & IBV_QP_AV) != 0) {
+    lock.unlock();
     const int error = ResolvePath(context, given->ah_attr, qp->Name(), attributes.path);
     if (error != 0) return error;
+    lock.lock();
+    if (qp->closed()) return RefuseUnknown("QP", EINVAL);
   }
 
   roce::Reason refusal;
-  const auto lock = context.Lock();
-  if (context.node().dead()) return Refuse(EIO);
-  context.node().CatchUp();
+  if (context.attachment().dead()) return Refuse(EIO);
   if (qp->transport() != nullptr) {
-    refusal = qp->transport()->Modify(attributes, mask);
-    context.node().Transmit();
-    context.progress().HandOver();
+    context.Update(qp->lane(),
+                   [&](Datapath&) { refusal = qp->transport()->Modify(attributes, mask); });
   } else {
     const auto answer = context.engine().Call(pmd::ModifyXrcTarget{qp->number(), mask, attributes});
     if (answer.error != 0) return Refuse(answer.error);
@@ -108,7 +109,7 @@ int ModifyQp(ibv_qp* verbs, ibv_qp_attr* given, uint32_t mask) {
   if ((mask & IBV_QP_TIMEOUT) != 0) qp->timeout = given->timeout;
   if ((mask & IBV_QP_STATE) != 0 && attributes.state == roce::QpState::kReset) qp->address = {};
   // The peer's timeout is unknown, but both ends nearly always use the same.
-  if ((mask & IBV_QP_RETRY_CNT) != 0 && context.node().terms().may_lose_frames) {
+  if ((mask & IBV_QP_RETRY_CNT) != 0 && context.attachment().may_lose_frames) {
     context.engine().Call(pmd::SetRetryPeriod{
         qp->number(),
         roce::TimeoutFromExponent(attributes.timeout) * (attributes.retry_count + 1)});
@@ -141,19 +142,23 @@ int QueryQp(ibv_qp* verbs, ibv_qp_attr* out, int /*mask*/, ibv_qp_init_attr* cre
   const auto lock = context.Lock();
   const Qp* qp = context.Find<Qp>(verbs);
   if (qp == nullptr) return RefuseUnknown("QP", EINVAL);
-  context.node().CatchUp();
-  context.progress().HandOver();
-  const roce::QueuePair* transport = qp->transport();
-  const pmd::Answer<roce::QpAttributes> answer =
-      transport != nullptr ? pmd::Answer<roce::QpAttributes>{0, transport->Query()}
-                           : context.engine().Call(pmd::QueryXrcTarget{qp->number()});
+  pmd::Answer<roce::QpAttributes> answer;
+  bool draining = false;
+  if (qp->transport() == nullptr) {
+    answer = context.engine().Call(pmd::QueryXrcTarget{qp->number()});
+  } else {
+    context.Update(qp->lane(), [&](Datapath&) {
+      answer.reply = qp->transport()->Query();
+      draining = qp->transport()->Draining();
+    });
+  }
   if (answer.error != 0) return Refuse(answer.error);
 
   // The struct of an older program ends before the rate limit.
   std::memset(out, 0, offsetof(ibv_qp_attr, rate_limit));
   out->cap = qp->creation().cap;
   out->ah_attr = qp->address;
-  out->sq_draining = transport != nullptr && transport->Draining() ? 1 : 0;
+  out->sq_draining = draining ? 1 : 0;
   ToVerbs(answer.reply, *out);
   const pmd::Profile& profile = context.profile();
   if (verbs->qp_type == IBV_QPT_UD) {

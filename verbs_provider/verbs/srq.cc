@@ -9,6 +9,7 @@ namespace uroce::verbs_provider {
 Srq::Srq(Context& context, Pd& pd, const ibv_srq_attr& size, XrcDomain* xrc_domain, Cq* cq,
          uint32_t xrc_number)
     : VerbsObject(context),
+      lane_use_(context.lanes()),
       pd_(&pd),
       xrc_domain_(xrc_domain),
       cq_(cq),
@@ -24,16 +25,21 @@ Srq::Srq(Context& context, Pd& pd, const ibv_srq_attr& size, XrcDomain* xrc_doma
   verbs.handle = id();
   pthread_mutex_init(&verbs.mutex, nullptr);
   pthread_cond_init(&verbs.cond, nullptr);
-  if (is_xrc()) context.adapter().AddXrcSrq(queue_);
+  if (!is_xrc()) return;
+  // The engine lends XRC targets to a process's first lane.
+  Lane& lane = context.lanes().first();
+  lane_use_.ShareWith(lane);
+  cq->ShareWith(lane);
+  const std::lock_guard lock(lane);
+  lane.adapter().AddXrcSrq(queue_);
 }
 
-Srq::~Srq() { Close(); }
-
-void Srq::Close() {
-  if (!is_xrc() || std::exchange(closed_, true)) return;
-  owner().node().CatchUp();
+bool Srq::OnClose() {
+  if (!is_xrc()) return true;
+  Lane& lane = lane_use_.lane();
   owner().engine().Call(pmd::ReleaseXrcSrq{queue_.config().xrc_number});
-  owner().adapter().RemoveXrcSrq(queue_);
+  owner().Update(lane, [this](Datapath& path) { path.adapter().RemoveXrcSrq(queue_); });
+  return true;
 }
 
 namespace {
@@ -75,12 +81,14 @@ ibv_srq* CreateSrqEx(ibv_context* verbs, ibv_srq_init_attr_ex* attributes) {
     number = context.engine().Call(pmd::AllocateXrcSrq{xrc_domain->number});
     if (number.error != 0) return Fail(number.error);
   }
-  Srq* srq = context.Create<Srq>(*pd, size, xrc_domain, cq, number.reply);
-  if (srq == nullptr) {
-    const int error = errno;
+  Srq* srq = nullptr;
+  try {
+    srq = context.Create<Srq>(*pd, size, xrc_domain, cq, number.reply);
+  } catch (const std::bad_alloc&) {
     if (xrc_domain != nullptr) context.engine().Call(pmd::ReleaseXrcSrq{number.reply});
-    return Fail(error);
+    throw;
   }
+  if (srq == nullptr) return nullptr;
   srq->verbs.srq_context = attributes->srq_context;
   return &srq->verbs;
 }
@@ -101,6 +109,7 @@ int ModifySrq(ibv_srq* verbs, ibv_srq_attr* attributes, int mask) {
   Srq* srq = context.Find<Srq>(verbs);
   if (srq == nullptr) return RefuseUnknown("SRQ", EINVAL);
   if (CheckFlags(EINVAL, "the mask", mask, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) != 0) return EINVAL;
+  const auto lane_lock = srq->lane_use().Lock();
   roce::ReceiveQueue& queue = srq->queue();
   const bool resizes = (mask & IBV_SRQ_MAX_WR) != 0;
   const uint32_t depth = resizes ? attributes->max_wr : queue.config().depth;
@@ -110,12 +119,8 @@ int ModifySrq(ibv_srq* verbs, ibv_srq_attr* attributes, int mask) {
   }
   if (const int error = CheckDepth(context.profile(), depth); error != 0) return error;
   if (limit > depth) return Refuse(EINVAL, "srq_limit is ", limit, ", above its max_wr of ", depth);
-  try {
-    if (resizes && !queue.Resize(depth)) {
-      return Refuse(EINVAL, "it holds more receives than the new max_wr of ", depth);
-    }
-  } catch (const std::bad_alloc&) {
-    return RefuseForMemory();
+  if (resizes && !queue.Resize(depth)) {
+    return Refuse(EINVAL, "it holds more receives than the new max_wr of ", depth);
   }
   queue.SetLimit(limit);
   return 0;
@@ -126,6 +131,7 @@ int QuerySrq(ibv_srq* verbs, ibv_srq_attr* attributes) {
   const auto lock = context.Lock();
   Srq* srq = context.Find<Srq>(verbs);
   if (srq == nullptr) return RefuseUnknown("SRQ", EINVAL);
+  const auto lane_lock = srq->lane_use().Lock();
   const roce::ReceiveQueue& queue = srq->queue();
   *attributes = {queue.config().depth, queue.config().max_sge, queue.limit()};
   return 0;
@@ -147,7 +153,7 @@ void ProvideSrqVerbs(Library& library) {
   library.Provide<"modify_srq", ModifySrq>();
   library.Provide<"query_srq", QuerySrq>();
   library.Provide<"get_srq_num", GetSrqNumber>();
-  library.Provide<"destroy_srq", Context::DestroyWithEvents<Srq, ibv_srq>>();
+  library.Provide<"destroy_srq", Context::Destroy<Srq, ibv_srq>>();
 }
 
 }  // namespace uroce::verbs_provider

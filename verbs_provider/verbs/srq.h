@@ -9,12 +9,10 @@ class Srq : public VerbsObject<ibv_srq, Kind::kSrq> {
   // The last three are for XRC.
   Srq(Context& context, Pd& pd, const ibv_srq_attr& size, XrcDomain* xrc_domain, Cq* cq,
       uint32_t xrc_number);
-  ~Srq() override;
 
   roce::ReceiveQueue& queue() { return queue_; }
   bool is_xrc() const { return xrc_domain_.get() != nullptr; }
-  // From here on no request reaches it.
-  void Close();
+  LaneUse& lane_use() { return lane_use_; }
 
   bool Uses(const Object& other) const override {
     return pd_.Is(other) || xrc_domain_.Is(other) || cq_.Is(other);
@@ -22,11 +20,13 @@ class Srq : public VerbsObject<ibv_srq, Kind::kSrq> {
   void* EventElement() override { return &verbs; }
 
  private:
+  bool OnClose() override;
+
+  LaneUse lane_use_;
   Use<Pd> pd_;
   Use<XrcDomain> xrc_domain_;
   Use<Cq> cq_;
   roce::ReceiveQueue queue_;
-  bool closed_ = false;
 };
 
 }  // namespace uroce::verbs_provider

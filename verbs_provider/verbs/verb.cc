@@ -22,7 +22,8 @@ thread_local NotedReason last_reason;
 const char* DefaultReason(int error) {
   return error == EIO ? "the device is dead: it has failed, its engine has gone, or this process "
                         "is a forked child of the one that opened it"
-                      : std::strerror(error);
+         : error == EMFILE ? DescribeShortage(error)
+                           : std::strerror(error);
 }
 
 }  // namespace

@@ -11,6 +11,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "roce/reasons/reason.h"
+#include "verbs_provider/process/shortage.h"
+#include "verbs_provider/runtime/verb_faults.h"
 
 // The way into every verb, and how a verb says no.
 namespace uroce::verbs_provider {
@@ -54,10 +56,6 @@ int CheckFlags(int error, const char* field, uint64_t flags, uint64_t known);
 int RefuseUnknown(const char* kind, int error = ENOENT);
 int RefuseForProfile(const char* capability);
 
-// Set while a fault may fail a verb. It is called with no mutex held, with a name such as
-// "create_qp" for ibv_create_qp and ibv_create_qp_ex, and returns an errno or 0.
-inline std::atomic<int (*)(std::string_view verb)> verb_failure_hook;
-
 // Returns 0, or the errno of a fault.
 int InjectedFailure(std::string_view verb);
 // Prints the line for a verb that has failed, and leaves errno at `error`.
@@ -98,11 +96,16 @@ struct VerbEntry<kName, kFunction> {
         return Report(first, error);
       }
     }
-    const Result result = kFunction(first, rest...);
-    if constexpr (std::is_pointer_v<Result>) {
-      return result != nullptr ? result : Report(first, errno);
-    } else {
-      return result == 0 ? 0 : Report(first, result);
+    try {
+      const Result result = kFunction(first, rest...);
+      if constexpr (std::is_pointer_v<Result>) {
+        return result != nullptr ? result : Report(first, errno);
+      } else {
+        return result == 0 ? 0 : Report(first, result);
+      }
+    } catch (const std::bad_alloc&) {
+      // The deepest queues take hundreds of megabytes, which `ulimit -v` may not allow.
+      return Report(first, Refuse(ENOMEM, DescribeShortage(ENOMEM)));
     }
   }
 

@@ -197,6 +197,7 @@ void WorkBatch::SetInlineData(std::span<const ibv_data_buf> buffers) {
 
 int WorkBatch::Validate(Qp& qp) {
   if (error_ != 0) return Refuse(error_, reason_);
+  if (qp.transport() == nullptr) return RefuseWithoutQueues(qp);
   roce::QueuePair& transport = *qp.transport();
   for (const Item& item : items_) {
     if ((item.request.flags & roce::kInline) != 0) {
@@ -216,14 +217,14 @@ int WorkBatch::Validate(Qp& qp) {
 }
 
 int WorkBatch::Complete(Qp& qp) {
-  auto lock = qp.owner().Lock();
+  std::unique_lock lock(qp.lane());
   const int error = Validate(qp);
   if (error == 0) {
-    qp.owner().node().ReadClockFor(qp.transport());
+    qp.lane().BeforePost(qp.transport());
     for (const Item& item : items_) {
       qp.transport()->PostSend(item.request, {sges_.data() + item.first_sge, item.sge_count});
     }
-    RingSendDoorbell(qp.owner());
+    RingSendDoorbell(qp);
   }
   lock.unlock();
   Abort();

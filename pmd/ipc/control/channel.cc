@@ -105,12 +105,4 @@ int Channel::Receive(Message& message, Wait wait) const {
   return 0;
 }
 
-int Channel::Exchange(Message& message) const {
-  const int unsent = Send(message);
-  message = {};
-  if (unsent != 0) return unsent;
-  if (const int error = Receive(message); error != 0) return error;
-  return message.type == kReplyType ? message.error : EPROTO;
-}
-
 }  // namespace uroce::pmd

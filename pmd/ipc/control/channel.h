@@ -95,17 +95,23 @@ class Channel {
                                        std::span<const int> fds = {}) const {
     Message message = Message::Of(Request::kType, request, std::move(text));
     if (!message.Attach(fds)) return {.error = EMFILE};
-    if (const int error = Exchange(message); error != 0) {
-      return {.error = error, .text = std::move(message.text)};
-    }
+    if (const int error = Send(message); error != 0) return {.error = error};
+    // Its descriptors are closed first, since the reply's may need their numbers.
+    message = {};
+    return AwaitReply<Request>();
+  }
+  template <typename Request>
+  Answer<typename Request::Reply> AwaitReply() const {
+    Message message;
+    int error = Receive(message);
+    if (error == 0) error = message.type == kReplyType ? message.error : EPROTO;
+    if (error != 0) return {.error = error, .text = std::move(message.text)};
     const auto reply = message.As<typename Request::Reply>();
     if (!reply) return {.error = EPROTO};
     return {0, *reply, std::move(message.text), std::move(message.descriptors)};
   }
 
  private:
-  int Exchange(Message& message) const;
-
   Descriptor socket_;
 };
 

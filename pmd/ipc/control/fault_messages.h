@@ -73,13 +73,6 @@ struct ConfirmFaults {
   uint64_t version;
 };
 
-// The reply's text says which fault has struck the QP's connection lately, or is empty.
-struct BlameFault {
-  static constexpr uint16_t kType = kVerbsMessages + 0x43;
-  using Reply = Empty;
-  uint32_t qp;
-};
-
 // A notice, after which the engine drops the process. Its text is the reason.
 struct DeviceFailed {
   static constexpr uint16_t kType = kVerbsMessages + 0xC1;
@@ -93,31 +86,6 @@ enum FaultAction : uint32_t {
 struct QpFault {
   uint32_t qp;
   ShortText<kMaxFaultSpecBytes> spec;
-};
-
-// These four, in this order, move a direct ring to the engine. The engine reads the new ring only
-// once the old one has been read to its end, so no frame is lost or overtaken.
-
-// A notice to the writer.
-struct LinkMustMove {
-  static constexpr uint16_t kType = kVerbsMessages + 0xC2;
-  ProcessId reader;
-};
-// The writer has published all that it will write. The reply is as to OpenLink.
-struct MoveLink {
-  static constexpr uint16_t kType = kVerbsMessages + 0x44;
-  using Reply = OpenLink::Reply;
-  ProcessId reader;
-};
-// A notice to the reader.
-struct LinkEnded {
-  static constexpr uint16_t kType = kVerbsMessages + 0xC3;
-  ProcessId writer;
-};
-struct LinkDrained {
-  static constexpr uint16_t kType = kVerbsMessages + 0x45;
-  using Reply = Empty;
-  ProcessId writer;
 };
 
 }  // namespace uroce::pmd

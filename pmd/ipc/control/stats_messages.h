@@ -10,12 +10,6 @@
 // How the engine gives out its counters.
 namespace uroce::pmd {
 
-// The reply's descriptor is the memory of a QpRecordTable.
-struct GetQpRecords {
-  static constexpr uint16_t kType = kSessionMessages + 0x40;
-  using Reply = Empty;
-};
-
 struct DeviceStats {
   roce::Counters counters;
   roce::Details details;

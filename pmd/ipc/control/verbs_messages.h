@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 
 #include "pmd/ipc/control/channel.h"
@@ -13,21 +14,45 @@ namespace uroce::pmd {
 using ProcessId = uint32_t;
 inline constexpr ProcessId kEngineId = 0;
 
+// See kMaxLanes. Each process has the lane 0, which serves XRC.
+struct LaneId {
+  ProcessId process = kEngineId;
+  uint32_t index = 0;
+
+  auto operator<=>(const LaneId&) const = default;
+};
+
+// Of a ring.
+struct LinkEnds {
+  LaneId from;
+  LaneId to;
+
+  auto operator<=>(const LinkEnds&) const = default;
+};
+
+// Of a lane to other lanes. It reaches further ones through its uplink.
+inline constexpr uint32_t kMaxLinks = 256;
+
 // For each device, over all processes.
 inline constexpr uint32_t kMaxQps = 65536;
 inline constexpr uint32_t kMaxMulticastGroups = 1024;
 
-// The first request. The reply's descriptors come in the order of `File`.
+// The first request. The reply's text is the settings, and its descriptors come in the order of
+// `File`.
 struct Attach {
   static constexpr uint16_t kType = kVerbsMessages;
-  enum File { kBoard, kOwnBell, kEngineBell, kUplink, kDownlink, kNotices, kFileCount };
+  enum File { kBoard, kEngineBell, kQpRecords, kNotices, kFileCount };
   struct Reply {
     ProcessId id;
-    uint32_t slot;
     uint32_t devices;
-    bool real_timeouts;
-    bool may_lose_frames;
-    bool bypasses_engine;  // With every peer, so there is no wire.
+  };
+};
+
+// The descriptors are two rings: the lane's uplink to the engine, and its downlink from there.
+struct AddLane {
+  static constexpr uint16_t kType = kVerbsMessages + 6;
+  struct Reply {
+    uint32_t slot;
   };
 };
 
@@ -41,6 +66,7 @@ struct AllocateQp {
   static constexpr uint16_t kType = kVerbsMessages + 2;
   using Reply = uint32_t;
   uint32_t device;
+  uint32_t lane;
 };
 
 struct ReleaseQp {
@@ -57,6 +83,8 @@ struct SetRetryPeriod {
   roce::Duration period;
 };
 
+// If a neighbour has to answer first, the reply has only a descriptor: a channel on which the real
+// one comes. So the wait holds up no other request.
 struct ResolvePath {
   static constexpr uint16_t kType = kVerbsMessages + 5;
   struct Reply {
@@ -69,38 +97,47 @@ struct ResolvePath {
   roce::Gid destination;
 };
 
-// Which process has a QP. ENOENT if that device has none by this number.
-struct LocateQp {
-  static constexpr uint16_t kType = kVerbsMessages + 6;
-  using Reply = ProcessId;
-  uint32_t device;
-  uint32_t qp;
-};
-
-// Asks for a ring that carries only what is bound for one process. The reply's descriptors are the
-// ring and the doorbell of its reader, who is that process or the engine on its behalf.
+// Its descriptor is a ring that carries only what is bound for one lane. It has no reply, and the
+// writer goes ahead at once.
 struct OpenLink {
   static constexpr uint16_t kType = kVerbsMessages + 7;
-  struct Reply {
-    uint32_t reader_slot;
-  };
-  ProcessId peer;
+  LinkEnds ends;
+};
+
+// The ring's reader has left it, or could not map it, and the engine is to read on.
+struct HandOverLink {
+  static constexpr uint16_t kType = kVerbsMessages + 9;
+  using Reply = Empty;
+  LinkEnds ends;
 };
 
 struct SetMembership {
   static constexpr uint16_t kType = kVerbsMessages + 8;
   using Reply = Empty;
   roce::Gid group;
+  uint32_t lane;
   uint8_t member;
 };
 
 // Notices go from the engine to a process on a socket of their own, and have no reply.
 
-// Its descriptors are a ring to read and the doorbell of its writer.
+// Its descriptor is a ring to read.
 struct LinkOpened {
   static constexpr uint16_t kType = kVerbsMessages + 0x80;
-  ProcessId peer;
+  LinkEnds ends;
   uint32_t writer_slot;
+};
+
+// Nobody will read the ring.
+struct LinkRefused {
+  static constexpr uint16_t kType = kVerbsMessages + 0x84;
+  LinkEnds ends;
+};
+
+// The ring's reader answers with HandOverLink.
+struct LinkWanted {
+  static constexpr uint16_t kType = kVerbsMessages + 0x85;
+  LinkEnds ends;
 };
 
 struct PeerGone {
@@ -121,9 +158,6 @@ struct Remark {
 
 // A record that follows frames to a local process, which echoes it once it has answered them. No
 // fault drops it. This is how an ACK timer tells a lost packet from a peer that has not run.
-struct Probe {
-  ProcessId from;
-  ProcessId to;
-};
+using Probe = LinkEnds;
 
 }  // namespace uroce::pmd

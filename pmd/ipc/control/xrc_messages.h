@@ -74,7 +74,12 @@ struct XrcLease {
 };
 static_assert(sizeof(XrcLease) <= kMaxRecordBytes);
 
-// The body of kXrcEvent is a roce::AsyncEvent. It goes from a borrower to the engine, and from the
-// engine to each process with a handle.
+// The body of kXrcEvent is a roce::AsyncEvent, from a borrower. The engine passes it on in this
+// notice to each process with a handle.
+struct XrcTargetEvent {
+  static constexpr uint16_t kType = kXrcMessages + 0x80;
+  uint32_t qp;
+  roce::AsyncEvent event;
+};
 
 }  // namespace uroce::pmd

@@ -16,13 +16,6 @@ inline void FullFence() {
 #endif
 }
 
-// A release store does not order the stores of StreamBytes() before it.
-inline void FenceStreamedStores() {
-#ifdef __SSE2__
-  __builtin_ia32_sfence();
-#endif
-}
-
 inline void PrefetchForWriting(const void* address) {
 #ifdef __x86_64__
   // The builtin gives a read for plain x86-64, though CPUs that lack this one take it as a no-op.

@@ -18,7 +18,9 @@ Descriptor SharedMemory::CreateFile(const char* name, size_t bytes) {
 SharedMemory::SharedMemory(const Descriptor& file) {
   struct stat status {};
   // errno still says why an invalid file could not be made.
-  if (!file.valid() || fstat(file.get(), &status) != 0) return;
+  if (!file.valid()) return;
+  const int seals = fcntl(file.get(), F_GET_SEALS);
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(file.get(), &status) != 0) return;
   void* data = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (data == MAP_FAILED) return;
   data_ = static_cast<uint8_t*>(data);

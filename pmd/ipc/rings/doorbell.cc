@@ -19,39 +19,47 @@ namespace {
 // All eventfds have one inode, so ours are known by an F_SETSIG value that no program chooses.
 constexpr int kDoorbellMark = SIGURG;
 
+// ibv_poll_cq is no cancellation point, and leaves errno alone.
+void WaitWhile(std::atomic<uint32_t>& futex, uint32_t value, roce::Duration longest) {
+  const int saved_errno = errno;
+  const timespec timeout = ToTimespec(longest);
+  syscall(SYS_futex, &futex, FUTEX_WAIT, value, &timeout);
+  errno = saved_errno;
+}
+
+void WakeAll(std::atomic<uint32_t>& futex) { syscall(SYS_futex, &futex, FUTEX_WAKE, INT_MAX); }
+
 }  // namespace
 
-Descriptor Doorbell::CreateFile() {
+Descriptor Doorbell::CreateEventFile() {
   Descriptor file(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (file.valid()) fcntl(file.get(), F_SETSIG, kDoorbellMark);
   return file;
 }
 
-bool Doorbell::IsIntact() const {
-  return eventfd_.valid() && syscall(SYS_fcntl, fd(), F_GETSIG, 0) == kDoorbellMark;
+bool Doorbell::IsEventFile(int fd) {
+  return fd >= 0 && syscall(SYS_fcntl, fd, F_GETSIG, 0) == kDoorbellMark;
 }
 
 void Doorbell::Kick() const {
-  // Not write(), where a thread could be cancelled while it holds the provider's mutex.
-  const eventfd_t one = 1;
-  if (IsIntact()) syscall(SYS_write, fd(), &one, sizeof one);
+  if (eventfd_ < 0) {
+    if (state_->rung.exchange(1) == 0) WakeAll(state_->rung);
+  } else if (IsEventFile(eventfd_)) {
+    // Not write(), where a thread could be cancelled while it holds a lock.
+    const eventfd_t one = 1;
+    syscall(SYS_write, eventfd_, &one, sizeof one);
+  }
 }
 
-void Doorbell::Nap(roce::Duration longest) const {
-  // ibv_poll_cq is no cancellation point, and leaves errno alone.
-  const int saved_errno = errno;
-  const timespec timeout = ToTimespec(longest);
-  syscall(SYS_futex, &slot_->napping, FUTEX_WAIT, 1, &timeout);
-  errno = saved_errno;
+bool Doorbell::Sleep(roce::Time until) const {
+  if (const roce::Time now = Now(); until > now) WaitWhile(state_->rung, 0, until - now);
+  return state_->rung.exchange(0) != 0;
 }
+
+void Doorbell::Nap(roce::Duration longest) const { WaitWhile(*napping_, 1, longest); }
 
 void Doorbell::EndNap() const {
-  if (slot_->napping.exchange(0) != 0) syscall(SYS_futex, &slot_->napping, FUTEX_WAKE, INT_MAX);
-}
-
-bool Doorbell::Clear() const {
-  eventfd_t count = 0;
-  return IsIntact() && eventfd_read(fd(), &count) == 0;
+  if (napping_->exchange(0) != 0) WakeAll(*napping_);
 }
 
 void PreferPromptWakeUps() {

@@ -1,89 +1,72 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 
-#include "pmd/ipc/rings/pause_records.h"
-#include "pmd/ipc/rings/ring.h"
-#include "roce/counters.h"
+#include "pmd/ipc/os/cache.h"
+#include "pmd/ipc/os/descriptor.h"
 #include "roce/time.h"
 
 namespace uroce::pmd {
 
-// Processes that have a device open, with the engine as the first.
-inline constexpr uint32_t kMaxProcesses = 1024;
-inline constexpr uint32_t kEngineSlot = 0;
-
-// What a process wants to be woken for.
+// What the reader of some rings wants to be woken for.
 enum class Attention : uint32_t {
   kNothing,   // It is awake, or will look soon.
   kOneSided,  // Its program polls, but may have stopped to watch its memory.
   kAnything,
 };
 
-// Memory that the engine and all its applications share, with a slot for each.
-struct Board {
-  struct Slot {
-    alignas(2 * kCacheLine) std::atomic<Attention> attention;
-    std::atomic<uint32_t> napping;  // A futex, set while the program naps in a poll.
-    alignas(2 * kCacheLine) roce::Counters counters;
-  };
-  std::array<Slot, kMaxProcesses> slots;
-  PauseRecords pauses;
-};
-
-// Wakes a process, at the cost of a system call only if it has asked for that. If a program has
-// closed the descriptor, whichever file has its number now is left alone.
+// Wakes a reader, at the cost of a system call only if it has asked for that. A lane's thread
+// sleeps on a futex. The engine also waits for sockets, so its doorbell has an eventfd.
 class Doorbell {
  public:
-  Doorbell() = default;
-  Doorbell(Board::Slot& slot, Descriptor eventfd) : slot_(&slot), eventfd_(std::move(eventfd)) {}
-  Doorbell(Doorbell&&) = default;
-  Doorbell& operator=(Doorbell&& other) noexcept {
-    std::swap(slot_, other.slot_);
-    const Doorbell old(std::exchange(eventfd_, std::move(other.eventfd_)));
-    return *this;
-  }
-  ~Doorbell() {
-    if (!IsIntact()) eventfd_.Release();
-  }
+  // It lies in shared memory.
+  struct alignas(2 * kCacheLine) State {
+    std::atomic<Attention> attention;
+    std::atomic<uint32_t> rung;  // The futex of the lane's thread.
+  };
+  // The futex of a program that naps in a poll. It may be polling any of its lanes.
+  struct alignas(2 * kCacheLine) Napping : std::atomic<uint32_t> {};
 
-  static Descriptor CreateFile();
-  int fd() const { return eventfd_.get(); }
-  bool IsIntact() const;
+  Doorbell(State& state, Napping& napping, int eventfd = -1)
+      : state_(&state), napping_(&napping), eventfd_(eventfd) {}
 
-  // Call it after publishing. `needed` is the least attention that the news deserves.
+  static Descriptor CreateEventFile();
+  // False if a program has closed the file, and its number may be another's.
+  static bool IsEventFile(int fd);
+
+  // Follows RingWriter::Publish() or RingReader::Release(). `needed` is the least attention that
+  // the news deserves.
   void Ring(Attention needed = Attention::kAnything) const {
-    FullFence();
-    if (slot_->napping.load(std::memory_order_relaxed) != 0) EndNap();
-    if (slot_->attention.load(std::memory_order_relaxed) >= needed &&
-        slot_->attention.exchange(Attention::kNothing) != Attention::kNothing) {
+    if (*napping_ != 0) EndNap();
+    if (state_->attention >= needed &&
+        state_->attention.exchange(Attention::kNothing) != Attention::kNothing) {
       Kick();
     }
   }
+  // Wakes the reader, whatever it has asked for.
   void Kick() const;
 
-  // For the owner, who must look at its rings once more after arming and before sleeping.
+  // For the reader, who must look at its rings once more after arming and before sleeping.
   void Arm(Attention attention) const {
-    slot_->attention.store(attention);
+    state_->attention = attention;
     FullFence();
   }
+  // Returns whether the bell has rung since the last call.
+  bool Sleep(roce::Time until) const;
   // The same for a program that polls: any ring after ArmNap() ends the Nap() that follows.
   void ArmNap() const {
-    slot_->napping.store(1);
+    *napping_ = 1;
     FullFence();
   }
   void Nap(roce::Duration longest) const;
-  // Returns whether it had been rung.
-  bool Clear() const;
 
  private:
-  explicit Doorbell(Descriptor eventfd) : eventfd_(std::move(eventfd)) {}
   void EndNap() const;
 
-  Board::Slot* slot_ = nullptr;
-  Descriptor eventfd_;
+  State* state_;
+  std::atomic<uint32_t>* napping_;
+  int eventfd_;
 };
 
 // Lets the calling thread, which works in short bursts, preempt programs that spin.

@@ -9,6 +9,7 @@ namespace {
 // The control block, and the room that the last record may run into.
 constexpr size_t kOverheadBytes = 8192;
 constexpr size_t kMinCapacity = 32 * 1024;
+constexpr size_t kMaxCapacity = 8192 * 1024;
 
 }  // namespace
 
@@ -19,7 +20,8 @@ Descriptor CreateRingFile(size_t capacity) {
 
 Ring::Ring(const Descriptor& file) : memory_(file) {
   const size_t size = memory_.size();
-  if (size >= kOverheadBytes + kMinCapacity && std::has_single_bit(size - kOverheadBytes)) {
+  if (size >= kOverheadBytes + kMinCapacity && size <= kOverheadBytes + kMaxCapacity &&
+      std::has_single_bit(size - kOverheadBytes)) {
     capacity_ = size - kOverheadBytes;
   }
 }

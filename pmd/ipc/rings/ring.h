@@ -6,6 +6,7 @@
 
 #include "pmd/ipc/os/cache.h"
 #include "pmd/ipc/os/shared_memory.h"
+#include "roce/invariant.h"
 #include "roce/wire/packet.h"
 
 namespace uroce::pmd {
@@ -45,7 +46,7 @@ roce::Bytes BodyBytes(const Body& body) {
 
 inline constexpr size_t kMaxRecordBytes = roce::kMaxFrameBytes;
 
-// `capacity` is a power of two.
+// `capacity` is a power of two, from 32 KiB to 8 MiB.
 Descriptor CreateRingFile(size_t capacity);
 
 class Ring {
@@ -60,6 +61,7 @@ class Ring {
     alignas(2 * kCacheLine) std::atomic<uint64_t> staged;
     alignas(2 * kCacheLine) std::atomic<uint64_t> consumed;
     alignas(2 * kCacheLine) std::atomic<uint64_t> wake_writer_at;
+    alignas(2 * kCacheLine) std::atomic<uint32_t> reader_slot;
   };
   struct Header {
     uint32_t tag;
@@ -107,9 +109,10 @@ class RingWriter : public Ring {
   }
   // Stages the record: the reader sees it after Publish(), or once this process is known dead.
   void Commit(RecordKind kind, uint32_t tag, size_t bytes) {
+    UROCE_ASSERT(bytes <= kMaxRecordBytes && staged_ + SpanOf(bytes) - consumed_ <= capacity());
     roce::StoreRaw(At(staged_), Header{tag, static_cast<uint16_t>(bytes), kind});
     last_record_ = staged_;
-    Stage(staged_ + SpanOf(bytes));
+    control().staged.store(staged_ += SpanOf(bytes), std::memory_order_release);
     // The reader holds these lines from the last round. Taking them now spares later records the
     // wait. Large records bring their own lines in as they are copied.
     if (bytes <= kSmallRecordBytes && staged_ + kLookAhead + kCacheLine < consumed_ + capacity()) {
@@ -120,10 +123,6 @@ class RingWriter : public Ring {
   }
   bool Write(const Record& record, size_t limit);
 
-  // Takes back the last record if it is still unpublished and starts at `position`.
-  void Withdraw(uint64_t position) {
-    if (position == last_record_ && position >= published_) Stage(position);
-  }
   uint64_t last_record() const { return last_record_; }
   // The bytes of the last record if it is still unpublished and starts at `position`, or null.
   uint8_t* Amend(uint64_t position) {
@@ -135,19 +134,21 @@ class RingWriter : public Ring {
 
   // Returns whether there was anything new.
   bool Publish() {
+    UROCE_ASSERT(published_ <= staged_);
     if (published_ == staged_) return false;
-    FenceStreamedStores();
-    control().published.store(published_ = staged_, std::memory_order_release);
+    // Sequentially consistent: either the reader sees this, or the writer sees its doorbell armed.
+    // On x86 that also orders the stores of StreamBytes().
+    control().published.store(published_ = staged_);
     return true;
   }
+  // Whose doorbell to ring after Publish().
+  uint32_t reader_slot() const { return control().reader_slot; }
   // Asks the reader to ring once the ring holds at most half of `limit`.
   void RequestWake(size_t limit) {
     control().wake_writer_at.store(staged_ > limit / 2 ? staged_ - limit / 2 : 1);
   }
 
  private:
-  void Stage(uint64_t end) { control().staged.store(staged_ = end, std::memory_order_release); }
-
   uint64_t staged_ = 0;
   uint64_t published_ = 0;
   uint64_t consumed_ = 0;
@@ -183,10 +184,18 @@ class RingReader : public Ring {
     }
     return Record{header.kind, header.tag, {At(position_) + kHeaderBytes, header.bytes}};
   }
-  void Pop() { position_ = next_; }
+  void Pop() {
+    UROCE_ASSERT(next_ - position_ <= end_ - position_);
+    position_ = next_;
+  }
 
   // Hands the room of popped records back. Returns whether the writer has asked to be woken.
   bool Release();
+
+  // Look at the ring after this, since the writer may just have rung the last reader.
+  void SetReaderSlot(uint32_t slot) { control().reader_slot = slot; }
+  // Goes on from where another reader has released the ring.
+  void TakeOver() { position_ = next_ = end_ = control().consumed & ~(kCacheLine - 1); }
 
   void OnWriterDead() { writer_dead_ = true; }
 

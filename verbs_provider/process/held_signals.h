@@ -22,20 +22,6 @@ class HeldSignals {
   HeldSignals& operator=(const HeldSignals&) = delete;
   ~HeldSignals() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
 
-  // Whether one has come that would have ended a read() with EINTR.
-  bool Interrupt() const {
-    sigset_t pending;
-    sigpending(&pending);
-    for (int number = 1; number < NSIG; ++number) {
-      if (sigismember(&pending, number) != 1 || sigismember(&previous_, number) == 1) continue;
-      struct sigaction action {};
-      sigaction(number, nullptr, &action);
-      const bool handled = action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
-      if (handled && (action.sa_flags & SA_RESTART) == 0) return true;
-    }
-    return false;
-  }
-
  private:
   sigset_t previous_{};
 };

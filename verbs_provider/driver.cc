@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "verbs_provider/shim/event_socket.h"
+#include "verbs_provider/strict/sanitizer.h"
 #include "verbs_provider/verbs/context.h"
 #include "verbs_provider/verbs/operations.h"
 
@@ -53,16 +54,18 @@ bool PrepareLibrary(Library& library, ibv_device* device) {
 verbs_context* OpenContext(ibv_device* device, int command_fd) {
   pmd::Descriptor command(command_fd);
   Library& library = *Library::Get();
+  static shim::Hooks* const shim = FindShim();
+  if (shim == nullptr) return Fail(ENODEV, "LD_PRELOAD lacks uroce's shim: use `uroce run`");
   static const bool prepared = PrepareLibrary(library, device);
   if (!prepared) return Fail(EOPNOTSUPP, "uroce does not know this libibverbs");
+  shim->relay_signals();
   std::shared_ptr<Runtime> runtime = Runtime::Acquire();
   // That has said why already.
   if (runtime == nullptr) return Fail(Probe(errno, "the engine cannot be used"));
   // Only a process that has attached knows of faults.
   if (const int error = InjectedFailure("open_device"); error != 0) return Fail(error);
   const uint32_t index = IndexOf(device->name).value_or(pmd::kMaxDevices);
-  if (index >= runtime->node().terms().devices)
-    return Fail(ENODEV, "the engine has no such device");
+  if (index >= runtime->attachment().devices) return Fail(ENODEV, "the engine has no such device");
   pmd::Descriptor async_socket(OpenEventSocket());
   if (!async_socket.valid()) return nullptr;
 
@@ -72,7 +75,8 @@ verbs_context* OpenContext(ibv_device* device, int command_fd) {
   context.async_fd = async_socket.Release();
   // As on hardware, one for each CPU. They make no difference here.
   context.num_comp_vectors = std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
-  block->owner = new Context(context, index, std::move(runtime));
+  Watcher* watcher = strict::Sanitizer::Of(*runtime);
+  block->owner = new Context(context, index, std::move(runtime), watcher);
   return static_cast<verbs_context*>(library.StartOf(block));
 }
 

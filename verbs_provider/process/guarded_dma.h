@@ -6,13 +6,9 @@
 namespace uroce::verbs_provider {
 
 // Registered memory is not pinned, so a program can unmap it. This turns the fault that follows
-// into a failed DMA, and passes every other SIGSEGV and SIGBUS on to the program's own handler.
-// Only one thread at a time may be inside any of these calls.
+// into a failed DMA, with the help of the shim's signal handler.
 class GuardedDma : public roce::Dma {
  public:
-  // Puts the handlers in place, also if the program has replaced them since the last call.
-  static void InstallHandlers();
-
   // Runs any reader of registered memory that holds nothing to release. False if it faulted.
   template <typename Reader>
   static bool Try(Reader reader) {

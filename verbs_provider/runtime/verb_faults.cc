@@ -1,4 +1,4 @@
-#include "verbs_provider/faults/faults.h"
+#include "verbs_provider/runtime/verb_faults.h"
 
 #include <pthread.h>
 
@@ -9,7 +9,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "roce/mix.h"
-#include "verbs_provider/verbs/verb.h"
 
 namespace uroce::verbs_provider {
 namespace {
@@ -21,7 +20,7 @@ constexpr const char* kRankVariables[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "P
 
 // It outlasts the node, so that calls are counted across closing and opening the device.
 struct FailingVerbs {
-  std::mutex mutex;
+  Mutex mutex;
   pmd::FaultsChanged faults{};
   std::map<uint64_t, uint64_t> calls;  // By fault.
 };
@@ -91,10 +90,9 @@ void IntroduceProcess(EngineClient& engine) {
   FailVerbs(engine.Call(introduction).reply, true);
 }
 
-bool TakeFaults(EngineClient& engine, const pmd::FaultsChanged& change) {
+void TakeFaults(EngineClient& engine, const pmd::FaultsChanged& change) {
   FailVerbs(change, false);
   engine.Call(pmd::ConfirmFaults{change.version});
-  return change.any != 0;
 }
 
 void FailQp(roce::Adapter& adapter, const pmd::Record& record) {

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+
+#include "pmd/ipc/os/shared_memory.h"
+#include "pmd/ipc/rings/blames.h"
+#include "pmd/ipc/rings/doorbell.h"
+#include "pmd/ipc/rings/pause_records.h"
+#include "roce/counters.h"
+
+namespace uroce::pmd {
+
+// Processes that have a device open, with the engine as the first.
+inline constexpr uint32_t kMaxProcesses = 1024;
+// A lane is a share of a process's QPs, with a lock, rings and a doorbell of its own.
+inline constexpr uint32_t kMaxLanes = 16;
+
+// Memory that the engine and all its applications share, with a slot for each lane.
+struct Board {
+  struct Slot {
+    Doorbell::State bell;
+    roce::Counters counters;
+  };
+  static constexpr uint32_t kEngineSlot = 0;
+
+  std::array<Slot, size_t{kMaxProcesses} * kMaxLanes> slots;
+  std::array<Doorbell::Napping, kMaxProcesses> napping;
+  PauseRecords pauses;
+  Blames blames;
+};
+
+// One process's mapping of the board, and its means to wake the engine.
+class BoardMapping {
+ public:
+  BoardMapping() = default;
+  BoardMapping(const Descriptor& file, Descriptor engine_bell)
+      : memory_(file), engine_bell_(std::move(engine_bell)) {}
+  BoardMapping(BoardMapping&&) = default;
+  BoardMapping& operator=(BoardMapping&&) = default;
+  ~BoardMapping() {
+    if (!HasEngineBell()) engine_bell_.Release();
+  }
+
+  bool valid() const { return memory_.size() == sizeof(Board) && engine_bell_.valid(); }
+  bool HasEngineBell() const { return Doorbell::IsEventFile(engine_bell_fd()); }
+  int engine_bell_fd() const { return engine_bell_.get(); }
+  Board* operator->() const { return reinterpret_cast<Board*>(memory_.data()); }
+
+  // These two take any number, since it may come from another process.
+  Board::Slot& At(uint32_t slot) const { return (*this)->slots[slot % (*this)->slots.size()]; }
+  Doorbell BellOf(uint32_t slot) const {
+    return {At(slot).bell, (*this)->napping[slot / kMaxLanes % kMaxProcesses],
+            slot == Board::kEngineSlot ? engine_bell_fd() : -1};
+  }
+
+ private:
+  SharedMemory memory_;
+  Descriptor engine_bell_;
+};
+
+}  // namespace uroce::pmd

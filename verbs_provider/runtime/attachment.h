@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "pmd/ipc/control/verbs_messages.h"
+#include "pmd/ipc/rings/board.h"
+#include "pmd/ipc/rings/qp_record_table.h"
+#include "pmd/ipc/settings/settings.h"
+#include "roce/memory/key_table.h"
+#include "verbs_provider/runtime/engine_client.h"
+#include "verbs_provider/runtime/wake_policy.h"
+
+namespace uroce::verbs_provider {
+
+// What all the lanes of a process share, most of it from the engine. It needs no lock.
+struct Attachment {
+  // Returns 0 or an errno.
+  int Attach(const std::string& engine_name);
+
+  Surroundings surroundings() const {
+    return {through_engine.load(std::memory_order_relaxed), settings.HasWire() && few_cores,
+            settings.HasWire() || settings.real_timeouts};
+  }
+  bool dead() const { return failed.load(std::memory_order_relaxed); }
+
+  EngineClient engine;
+  GuardedChannel notices;
+  pmd::ProcessId id = 0;
+  uint32_t devices = 0;
+  pmd::Settings settings;  // As they were when this process attached.
+  bool few_cores = false;
+  pmd::BoardMapping board;
+  pmd::QpRecordTable qp_records{{}};
+  std::shared_ptr<roce::KeyTable> keys;
+
+  std::atomic<uint32_t> ethernet_mtu = 0;
+  std::atomic<bool> through_engine = false;
+  std::atomic<bool> may_lose_frames = false;
+  // The devices have failed, the engine has gone, or this is a forked child.
+  std::atomic<bool> failed = false;
+};
+
+}  // namespace uroce::verbs_provider

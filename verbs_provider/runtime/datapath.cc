@@ -1,0 +1,163 @@
+#include "verbs_provider/runtime/datapath.h"
+
+#include <limits>
+
+#include "pmd/ipc/os/clock.h"
+#include "verbs_provider/runtime/verb_faults.h"
+
+namespace uroce::verbs_provider {
+namespace {
+
+constexpr size_t kReceiveBurst = 64;
+constexpr size_t kEverything = std::numeric_limits<size_t>::max();
+// Replies leave, and room is handed back, this often within a burst, so that both ends work at
+// once.
+constexpr size_t kReleaseEveryBytes = 64 * 1024;
+// DCQCN's timers must outlast the gaps in its feedback, which here come from the scheduler.
+constexpr roce::Duration kDcqcnPeriod = std::chrono::milliseconds(2);
+
+}  // namespace
+
+Datapath::Datapath(Attachment& attachment, uint32_t index, roce::Counters& counters,
+                   EngineRings rings, LanePolicy& policy)
+    : policy_(policy),
+      port_{attachment, {attachment.id, index}, counters, attachment.settings.HasWire()},
+      outbound_(port_, std::move(rings.uplink)),
+      adapter_(host_, dma_, counters, attachment.keys) {
+  AddInlet({}, pmd::Board::kEngineSlot, std::move(rings.downlink));
+  ReadClock();
+  adapter_.SetCongestion(
+      {.dcqcn = {.alpha_period = kDcqcnPeriod, .increase_period = kDcqcnPeriod}});
+  const pmd::Profile& nic = attachment.settings.nic;
+  adapter_.SetLinkRate(nic.link_bits_per_second,
+                       double{1} * nic.strict_ordering_share / pmd::Profile::kWholeShare);
+  if (!port_.has_wire) dma_.copier().AllowStreaming();
+}
+
+void Datapath::ReadClock() {
+  port_.now = pmd::Now();
+  adapter_.SetTime(port_.now);
+}
+
+bool Datapath::Transmit() {
+  if (dead()) return false;
+  const bool moved = adapter_.HasBacklog() && adapter_.Transmit();
+  if (port_.control_records_owed) outbound_.SendControlRecords();
+  if (borrowed_.HasWork()) borrowed_.Settle();
+  return moved;
+}
+
+bool Datapath::Run() {
+  ReadClock();
+  if (dead()) return false;
+  if (policy_.awaits_answer() && policy_.AnswerIsOverdue(port_.now)) ReleaseAcks();
+  if (adapter_.WaitsForMemory()) return false;
+  // An ACK that is already here must not count as missing.
+  const bool timers_due = adapter_.NextDeadline() <= port_.now;
+  const bool received = Receive(timers_due ? kEverything : kReceiveBurst);
+  if (timers_due) adapter_.FireTimers();
+  return Transmit() || received;
+}
+
+void Datapath::CatchUp() {
+  ReadClock();
+  if (dead()) return;
+  ReleaseAcks();
+  Receive(kEverything);
+  Transmit();
+}
+
+bool Datapath::Receive(size_t records_per_ring) {
+  bool received = false;
+  for (Inlet& inlet : inlets_) {
+    inlet.ring.PrefetchNext();
+    if (inlet.ring.Refresh()) received |= Receive(inlet, records_per_ring);
+  }
+  return received;
+}
+
+bool Datapath::Receive(Inlet& inlet, size_t most) {
+  roce::Packet packet;
+  bool is_write = false;
+  size_t count = 0;
+  size_t unreleased_bytes = 0;
+  for (; count < most; ++count) {
+    const std::optional<pmd::Record> record = inlet.ring.Peek();
+    if (!record) break;
+    if (record->kind == pmd::RecordKind::kFrame) {
+      is_write = OnFrame(record->bytes, packet);
+    } else {
+      OnOtherRecord(*record, packet);
+    }
+    inlet.ring.Pop();
+    if ((unreleased_bytes += record->bytes.size()) >= kReleaseEveryBytes) {
+      Release(inlet, false);
+      unreleased_bytes = 0;
+    }
+  }
+  if (count == 0) return false;
+  // A send between two programs that poll wakes nobody, and is quicker with its ACK ahead. The
+  // probe of a peer whose ACK timer has expired is echoed behind the ACKs that wait.
+  const bool wakes = is_write || port_.attachment.surroundings().through_engine;
+  Release(inlet, wakes && most != kEverything && outbound_.HasStagedAck() &&
+                     policy_.OnRequests(port_.now, count));
+  records_taken_ += count;
+  return true;
+}
+
+// Replies are published first: once its frames are consumed, a writer may take silence for loss.
+void Datapath::Release(Inlet& inlet, bool holds_acks) {
+  adapter_.memory().Settle();
+  if (!holds_acks) outbound_.Flush();
+  if (inlet.ring.Release()) inlet.writer_bell.Ring();
+}
+
+inline bool Datapath::OnFrame(roce::Bytes frame, roce::Packet& packet) {
+  if (roce::ParseFrame(frame, packet) != roce::ParseResult::kOk) {
+    port_.counters.Add(roce::Counter::kDropMalformed);
+    return false;
+  }
+  adapter_.Receive(packet);
+  if (packet.info().Has(roce::kXrcEth)) borrowed_.AfterRequest(packet.destination_qp);
+  return packet.info().message == roce::Message::kWrite;
+}
+
+void Datapath::OnOtherRecord(const pmd::Record& record, roce::Packet& packet) {
+  using enum pmd::RecordKind;
+  if (record.kind == kProbe || record.kind == kEcho) {
+    const std::optional<pmd::Probe> probe = record.As<pmd::Probe>();
+    if (!probe) return;
+    PeerLink& link = outbound_.LinkTo(probe->from);
+    if (record.kind == kProbe) return link.OnProbe();
+    link.OnEcho();
+    adapter_.ReleaseHeldTimers();
+  } else if (record.kind == kFault && record.tag == pmd::kFailQp) {
+    FailQp(adapter_, record);
+  } else if (record.kind == kFault) {
+    adapter_.WithholdReceives(true);
+    OnFrame(record.bytes, packet);
+    adapter_.WithholdReceives(false);
+  } else {
+    borrowed_.OnRecord(record);
+  }
+}
+
+void Datapath::AddInlet(pmd::LaneId writer, uint32_t writer_slot, pmd::RingReader ring) {
+  inlets_.push_back({std::move(ring), port_.attachment.board.BellOf(writer_slot), writer});
+}
+
+void Datapath::RemoveInlet(pmd::LaneId writer) {
+  std::erase_if(inlets_, [writer](const Inlet& inlet) { return inlet.writer == writer; });
+}
+
+void Datapath::OnPeerGone(pmd::ProcessId peer) {
+  const auto is_peers = [peer](const Inlet& inlet) { return inlet.writer.process == peer; };
+  for (Inlet& inlet : inlets_) {
+    if (is_peers(inlet)) inlet.ring.OnWriterDead();
+  }
+  CatchUp();
+  std::erase_if(inlets_, is_peers);
+  outbound_.OnPeerGone(peer, adapter_);
+}
+
+}  // namespace uroce::verbs_provider

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <atomic>
+#include <csetjmp>
+#include <cstdint>
+
+// What the shim offers the provider.
+namespace uroce::shim {
+
+// What ibv_get_cq_event tries before libibverbs reads the channel. Returns 0 with the CQ of an
+// event that counts as read, EAGAIN to have the channel read, or another errno.
+using EventHook = int(ibv_comp_channel* channel, ibv_cq** cq);
+
+// What a thread and its signal handlers tell each other. It is the shim's, because a handler cannot
+// safely be the first to touch a thread-local variable of a library that was loaded late.
+struct ThreadState {
+  // While this is above 0, a signal is blocked and queued again instead of being handled.
+  volatile uint32_t deferrals = 0;
+  volatile uint64_t deferred_signals = 0;  // Bit 0 is for signal 1.
+  volatile bool interrupted = false;       // One of them lacks SA_RESTART.
+  // Linux kills a thread that faults while it blocks SIGSEGV or SIGBUS.
+  volatile bool may_block_faults = true;
+  sigjmp_buf* volatile dma_escape = nullptr;  // Set during a DMA, which a fault then leaves.
+};
+
+struct Hooks {
+  std::atomic<EventHook*> await_event;
+  ThreadState* (*this_thread)();
+  // From here on this process's signals obey its ThreadStates.
+  void (*relay_signals)();
+};
+
+inline constexpr char kHooksSymbol[] = "uroce_shim_hooks";
+
+}  // namespace uroce::shim
