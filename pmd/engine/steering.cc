@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "pmd/ipc/settings/strict_freedoms.h"
+#include "pmd/ipc/settings/strict_rules.h"
 
 namespace uroce::pmd {
 

@@ -1,6 +1,6 @@
 # These programs use nothing but stock libibverbs and librdmacm. The integration tests run them.
 add_executable(crash_tests ../verbs/fixture.cc support.cc descriptor_test.cc engine_test.cc
-               peer_test.cc process_test.cc)
+               peer_test.cc process_test.cc signal_test.cc stall_test.cc)
 target_link_libraries(crash_tests PRIVATE rdma_cm_support verbs_support GTest::gtest_main)
 target_compile_options(crash_tests PRIVATE -O0)
 

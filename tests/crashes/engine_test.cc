@@ -44,6 +44,22 @@ TEST_F(KilledEngine, FlushesWorkPostedBeforeAndAfter) {
   EXPECT_EQ(ErrnoOf(OpenDevice("")), ENODEV);
 }
 
+TEST_F(KilledEngine, HoldsUpNoPostOrPollWhileAVerbWaitsForIt) {
+  const Pair pair = Connected();
+  const Pair datagrams = Connected(IBV_QPT_UD);
+  ibv_ah* ah = MakeAh(gid);
+  EXPECT_TRUE(Delivers(pair));
+  Signal(SIGSTOP);
+  Sleeper creator([&] { return ErrnoOf(CreateQp({.cq = pair.a.cq})); });
+  EXPECT_TRUE(Delivers(pair));
+  // To a QP that it has never sent to, and to one that does not exist.
+  for (const uint32_t number : {datagrams.b.qp->qp_num, 0xABCDEFU}) {
+    EXPECT_EQ(datagrams.a.Run(Send(datagrams.a.At(0, 8)).To(ah, number)), IBV_WC_SUCCESS);
+  }
+  Signal(SIGKILL);
+  EXPECT_EQ(creator.Result(), EIO);
+}
+
 TEST_F(KilledEngine, EndsEveryWait) {
   ibv_comp_channel* busy = Own(ibv_create_comp_channel(context));
   ibv_comp_channel* idle = Own(ibv_create_comp_channel(context));

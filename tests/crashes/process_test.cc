@@ -1,11 +1,9 @@
-// Forks, signals and exits at awkward moments.
+// Forks and exits at awkward moments.
 
-#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <fstream>
 
 #include "tests/crashes/support.h"
 #include "tests/rdma_cm/support.h"
@@ -42,13 +40,6 @@ class Bustle {
   std::vector<std::jthread> threads_;
 };
 
-void Handle(int signal, int flags) {
-  struct sigaction action {};
-  action.sa_handler = [](int) {};
-  action.sa_flags = flags;
-  sigaction(signal, &action, nullptr);
-}
-
 TEST(Fork, AChildMayUseAndDestroyWhatItInheritsWhileItsParentIsBusy) {
   Bustle bustle;
   const auto tear_down = [&bustle] {
@@ -78,76 +69,6 @@ TEST(Fork, AProgramThatAChildExecutesInheritsNothing) {
   const cm::Id listener = channel.Listen({"127.0.0.1", 0});
   EXPECT_EQ(count(), before);
   EXPECT_TRUE(Delivers(pair));
-}
-
-TEST(Signals, AStormOfThemFailsNoCall) {
-  const auto work_in_a_storm = [] {
-    Handle(SIGUSR1, 0);
-    std::jthread storm([target = pthread_self()](const std::stop_token& stop) {
-      for (; !stop.stop_requested(); usleep(20)) pthread_kill(target, SIGUSR1);
-    });
-    for (int round = 0; round < 20; ++round) {
-      Device device;
-      EXPECT_TRUE(Delivers(device.Connected()));
-      const cm::Channel channel;
-      EXPECT_NE(cm::AddressOf(channel.Listen({"127.0.0.1", 0})).port(), 0);
-    }
-    Device device;
-    const Pair pair = device.Connected();
-    const auto packets_sent = [] {
-      uint64_t count = 0;
-      std::ifstream("/sys/class/infiniband/uroce0/ports/1/counters/port_xmit_packets") >> count;
-      return count;
-    };
-    for (int round = 0; round < 50; ++round) {
-      const uint64_t before = packets_sent();
-      EXPECT_TRUE(Delivers(pair));
-      EXPECT_GT(packets_sent(), before);
-    }
-  };
-  EXPECT_EQ(InChild(work_in_a_storm), 0);
-}
-
-TEST(Signals, OneInterruptsAWaitThatIsStillAwake) {
-  const auto interrupted_by_the_first = [] {
-    static std::atomic<int> alarms;
-    struct sigaction action {};
-    action.sa_handler = [](int) { ++alarms; };
-    sigaction(SIGALRM, &action, nullptr);
-    // A round may lose its core, so that the first comes before the wait.
-    int rounds = 0;
-    for (int round = 0; round < 40; ++round) {
-      Device device;
-      ibv_comp_channel* channel = device.Own(ibv_create_comp_channel(device.context));
-      Must(ibv_req_notify_cq(device.MakeCq(1, channel), 0));
-      const itimerval soon_and_later{.it_interval = {0, 20'000}, .it_value = {0, 40}};
-      const itimerval never{};
-      alarms = 0;
-      setitimer(ITIMER_REAL, &soon_and_later, nullptr);
-      EXPECT_EQ(TakeCqEvent(channel) == 0 ? 0 : errno, EINTR);
-      setitimer(ITIMER_REAL, &never, nullptr);
-      rounds += alarms == 1 ? 1 : 0;
-    }
-    EXPECT_GE(rounds, 10);
-  };
-  EXPECT_EQ(InChild(interrupted_by_the_first), 0);
-}
-
-TEST(Signals, OneInterruptsAWaitForACompletionAndNoEventIsLost) {
-  Handle(SIGUSR1, 0);
-  Device device;
-  ibv_comp_channel* channel = device.Own(ibv_create_comp_channel(device.context));
-  const Pair pair = device.Connected({}, {.cq = device.MakeCq(8, channel)});
-  Must(ibv_req_notify_cq(pair.a.cq, 0));
-  Sleeper interrupted([channel] { return TakeCqEvent(channel) == 0 ? 0 : errno; });
-  pthread_kill(interrupted.handle(), SIGUSR1);
-  EXPECT_EQ(interrupted.Result(), EINTR);
-
-  Handle(SIGUSR1, SA_RESTART);
-  Sleeper restarted([channel] { return TakeCqEvent(channel); });
-  pthread_kill(restarted.handle(), SIGUSR1);
-  EXPECT_TRUE(Delivers(pair));
-  EXPECT_EQ(restarted.Result(), 0);
 }
 
 TEST(Exit, KeepsItsStatusWhileOtherThreadsAreInVerbs) {

@@ -31,6 +31,7 @@ def test_a_program_and_its_peers(lab, selection, options):
 
 
 @pytest.mark.parametrize("case", ["EndsEveryWait",
+                                  "HoldsUpNoPostOrPollWhileAVerbWaitsForIt",
                                   pytest.param("FlushesWorkPostedBeforeAndAfter", marks=ci),
                                   pytest.param("LeavesAnEventLoopNothingToSpinOn", marks=ci),
                                   pytest.param("EndsAVerbThatWaitsForIt", marks=ci)])

@@ -1,6 +1,8 @@
 """The folders are those of docs/architecture.md, and each includes only what its row allows."""
 
+import graphlib
 import re
+from posixpath import dirname
 
 import pytest
 
@@ -50,6 +52,16 @@ def test_the_protocol_the_faults_and_the_simulator_reach_no_system_call_thread_o
     assert not [(file, header) for file, header in includes(folder) if system.fullmatch(header)]
     assert not [path for path in (SOURCE / folder).rglob("*")
                 if path.suffix in (".cc", ".h") and re.search(r"::[Nn]ow\(\)", path.read_text())]
+
+
+def test_no_folders_include_each_other():
+    uses = {}
+    for file, header in (pair for folder in (*PRODUCT, "pmd/ipc/") for pair in includes(folder)):
+        if (SOURCE / header).exists() and dirname(header) != dirname(file):
+            uses.setdefault(dirname(file), set()).add(dirname(header))
+    assert "roce/wire" in uses["roce/transport"]
+    # A cycle raises an error that names its folders.
+    graphlib.TopologicalSorter(uses).prepare()
 
 
 def test_only_the_ports_include_dpdk():

@@ -125,7 +125,7 @@ def test_each_rule_has_a_bug_and_a_row_in_the_manual():
     assert len(rules) > 20
     for rule, severity in rules:
         assert f"| `{rule}` |" in manual
-        assert severity == "Freedom" or f"strict {severity.lower()} {rule} in" in str(BUGS)
+        assert severity == "HardwareBehaviour" or f"strict {severity.lower()} {rule} in" in str(BUGS)
 
 
 @ci

@@ -72,7 +72,7 @@ TEST_F(Process, AChildOpensTheDeviceAnewAndSpinsOnMemory) {
   EXPECT_EQ(child.Wait(), 0);
 }
 
-TEST_F(Process, TheLastWriteOfADialogueCompletesThoughNothingAnswersIt) {
+TEST_F(Process, TheLastWriteOfAPingPongCompletesThoughNothingAnswersIt) {
   constexpr uint64_t kRounds = 200;
   // Each side writes its word 0 to the other's word 8.
   const auto await = [](const Peer& peer, uint64_t round) {
@@ -250,6 +250,80 @@ TEST_F(Threads, ShareOneQpAndOneCq) {
     }
   });
   EXPECT_EQ(pair.b.Word(0), kThreads * kRounds);
+}
+
+TEST_F(Threads, KeepWorkingWhileANewQpJoinsTheirCqs) {
+  for (int round = 0; round < 10; ++round) {
+    Device device;
+    const std::array pairs{device.Connected(), device.Connected()};
+    std::vector<std::jthread> threads;
+    for (const Pair& pair : pairs) {
+      threads.emplace_back([&pair](const std::stop_token& stop) {
+        while (!stop.stop_requested()) ExpectDelivery(pair.a, pair.b);
+      });
+    }
+    ibv_qp_init_attr attributes{.send_cq = pairs[0].a.cq,
+                                .recv_cq = pairs[1].b.cq,
+                                .cap = {1, 1, 1, 1},
+                                .qp_type = IBV_QPT_RC};
+    const Peer joined{pairs[0].a, device.Own(ibv_create_qp(device.pd, &attributes))};
+    const Peer other = device.MakePeer();
+    device.Connect(joined, other);
+    threads.clear();
+    Must(joined.Receive(joined.At(0, 8), 1));
+    Must(other.Receive(other.At(0, 8)));
+    Must(joined.Post(Send(joined.At(8, 8)).Id(2)));
+    Must(other.Post(Send(other.At(8, 8))));
+    EXPECT_EQ(pairs[1].b.Poll().wr_id, 1U);
+    EXPECT_EQ(pairs[0].a.Poll().wr_id, 2U);
+  }
+}
+
+TEST_F(Threads, WriteNothingOnceTheRegionIsDeregistered) {
+  for (int round = 0; round < 20; ++round) {
+    const Pair pair = Connected();
+    const Region target = MakeRegion();
+    const Request write = Write(pair.a.At(0, kPeerBytes), target.Remote());
+    std::atomic<int> written = 0;
+    std::jthread writer([&] {
+      while (pair.a.Run(write) == IBV_WC_SUCCESS) ++written;
+    });
+    ASSERT_TRUE(Eventually([&] { return written > round; }));
+    Must(Release(target.mr));
+    FillPattern(target.memory, target.pattern);
+    writer.join();
+    EXPECT_TRUE(target.Untouched());
+  }
+}
+
+TEST_F(Threads, FindAnObjectGoneWhileItsDestructionWaitsForAnAcknowledgement) {
+  ibv_comp_channel* channel = Own(ibv_create_comp_channel(context));
+  const Pair pair = Connected({}, {.cq = MakeCq(8, channel)});
+  const Peer& a = pair.a;
+  const Peer& b = pair.b;
+  Must(ibv_req_notify_cq(a.cq, 0));
+  EXPECT_EQ(a.Run(Write(a.At(0, 8), b.Remote(-1))), IBV_WC_REM_ACCESS_ERR);
+  ibv_async_event event{};
+  Must(ibv_get_async_event(context, &event));
+  ASSERT_EQ(event.element.qp, b.qp);
+  std::jthread destroyer([&] { EXPECT_EQ(Release(b.qp), 0); });
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr creation{};
+  EXPECT_TRUE(Eventually([&] { return ibv_query_qp(b.qp, &attributes, 0, &creation) != 0; }));
+  EXPECT_NE(b.MoveTo(IBV_QPS_RESET), 0);
+  EXPECT_NE(b.Receive(b.At(0, 8)), 0);
+  EXPECT_NE(b.Post(Send(b.At(0, 8))), 0);
+  ibv_ack_async_event(&event);
+  destroyer.join();
+
+  ibv_cq* cq = nullptr;
+  void* cq_context = nullptr;
+  Must(ibv_get_cq_event(channel, &cq, &cq_context));
+  Must(Release(a.qp));
+  destroyer = std::jthread([&] { EXPECT_EQ(Release(cq), 0); });
+  EXPECT_TRUE(Eventually([&] { return ibv_resize_cq(cq, 16) != 0; }));
+  EXPECT_EQ(ErrnoOf(CreateQp({.cq = cq})), EINVAL);
+  ibv_ack_cq_events(cq, 1);
 }
 
 using Scale = VerbsTest;

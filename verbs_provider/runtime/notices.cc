@@ -5,7 +5,7 @@
 
 #include "pmd/ipc/control/explanations.h"
 #include "pmd/ipc/control/xrc_messages.h"
-#include "verbs_provider/process/shortage.h"
+#include "pmd/ipc/os/shortage.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/runtime/verb_faults.h"
 
@@ -102,7 +102,7 @@ void Notices::OnLinkOpened(const pmd::LinkOpened& link, const pmd::Message& noti
   pmd::RingReader ring;
   if (notice.descriptors.size() == 1) ring = pmd::RingReader(notice.descriptors.front());
   if (!ring.valid()) {
-    SayNoRing(DescribeShortage(notice.error != 0 ? notice.error : ENOMEM));
+    SayNoRing(pmd::ErrorText(notice.error != 0 ? notice.error : ENOMEM));
     return HandOver(link.ends);
   }
   Update(link.ends.to, [&](Datapath& path) {

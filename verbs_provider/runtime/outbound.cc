@@ -1,7 +1,7 @@
 #include "verbs_provider/runtime/outbound.h"
 
 #include "absl/strings/str_cat.h"
-#include "verbs_provider/process/shortage.h"
+#include "pmd/ipc/os/shortage.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
@@ -15,7 +15,7 @@ constexpr size_t kSmallRingBytes = 128 * 1024;
 
 }  // namespace
 
-void SayNoRing(const char* cause) {
+void SayNoRing(const std::string& cause) {
   Say({"no-direct-ring", absl::StrCat("a local peer's frames go by way of the engine: ", cause)});
 }
 
@@ -52,7 +52,7 @@ std::shared_ptr<Outlet> Outbound::OpenOutlet(pmd::LaneId peer) const {
       pmd::CreateRingFile(links_.size() <= kLargeRings ? kLargeRingBytes : kSmallRingBytes));
   pmd::RingWriter ring = file.valid() ? pmd::RingWriter(file) : pmd::RingWriter();
   if (!ring.valid()) {
-    SayNoRing(DescribeShortage(errno));
+    SayNoRing(pmd::ErrorText(errno));
     return uplink_outlet_;
   }
   if (port_.attachment.engine.Tell(message) != 0) return uplink_outlet_;

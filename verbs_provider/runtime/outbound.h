@@ -8,7 +8,7 @@
 
 namespace uroce::verbs_provider {
 
-void SayNoRing(const char* cause);
+void SayNoRing(const std::string& cause);
 
 // The links that leave a lane. One to a local peer is opened on first use, and nothing here waits
 // for the engine.

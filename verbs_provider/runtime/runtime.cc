@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/control/rendezvous.h"
-#include "verbs_provider/process/shortage.h"
+#include "pmd/ipc/os/shortage.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
@@ -94,7 +94,7 @@ std::string DescribeFailure(int error) {
     case EUSERS:
       return absl::StrCat("it serves at most ", pmd::kMaxProcesses - 1, " processes");
     default:
-      return DescribeShortage(error);
+      return pmd::ErrorText(error);
   }
 }
 

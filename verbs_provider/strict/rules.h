@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "pmd/ipc/settings/strict_freedoms.h"
+#include "pmd/ipc/settings/strict_rules.h"
 #include "roce/nearest_word.h"
 
 namespace uroce::verbs_provider::strict {
@@ -37,8 +37,9 @@ enum class Rule : uint8_t {
   kNoClosedQpAcks,
 };
 
-// A freedom is something that hardware may do. It is never reported, but can be suppressed too.
-enum class Severity : uint8_t { kError, kWarning, kFreedom };
+// A hardware behaviour is something that hardware may do. It is never reported, but can be
+// suppressed too.
+enum class Severity : uint8_t { kError, kWarning, kHardwareBehaviour };
 
 struct RuleInfo {
   std::string_view name;  // Stable: people write it in configuration files.
@@ -62,12 +63,12 @@ inline constexpr auto kRules = std::to_array<RuleInfo>({
     {"write-overtaken", Severity::kWarning},
     {"leaked-object", Severity::kWarning},
     {"unacknowledged-event", Severity::kWarning},
-    {"late-reads", Severity::kFreedom},
-    {"grh-noise", Severity::kFreedom},
-    {"completion-noise", Severity::kFreedom},
-    {"distinct-keys", Severity::kFreedom},
-    {"reordered-writes", Severity::kFreedom},
-    {"no-closed-qp-acks", Severity::kFreedom},
+    {"late-reads", Severity::kHardwareBehaviour},
+    {"grh-noise", Severity::kHardwareBehaviour},
+    {"completion-noise", Severity::kHardwareBehaviour},
+    {"distinct-keys", Severity::kHardwareBehaviour},
+    {"reordered-writes", Severity::kHardwareBehaviour},
+    {"no-closed-qp-acks", Severity::kHardwareBehaviour},
 });
 static_assert(kRules.size() == static_cast<size_t>(Rule::kNoClosedQpAcks) + 1);
 static_assert(kRules[static_cast<size_t>(Rule::kNoClosedQpAcks)].name == pmd::kNoClosedQpAcksRule);

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "pmd/ipc/os/shortage.h"
 #include "roce/wire/traffic_class.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/verbs/operations.h"
@@ -43,7 +44,7 @@ std::string WhyNoPath(int error, const roce::Gid& source, const roce::Gid& desti
   if (error == EINVAL && source.IsIpv4() != destination.IsIpv4()) {
     return "one is an IPv4 address and the other IPv6";
   }
-  if (error != ETIMEDOUT) return DescribeShortage(error);
+  if (error != ETIMEDOUT) return pmd::ErrorText(error);
   return destination.IsLinkLocal()
              ? "nobody on this link has that address, and a link-local GID crosses no router"
              : "nobody answers for that address";

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "pmd/ipc/os/shortage.h"
 #include "roce/explain/describe.h"
 #include "verbs_provider/runtime/log.h"
 
@@ -19,11 +20,11 @@ struct NotedReason {
 };
 thread_local NotedReason last_reason;
 
-const char* DefaultReason(int error) {
+std::string DefaultReason(int error) {
+  if (error == EMFILE) return pmd::ErrorText(error);
   return error == EIO ? "the device is dead: it has failed, its engine has gone, or this process "
                         "is a forked child of the one that opened it"
-         : error == EMFILE ? DescribeShortage(error)
-                           : std::strerror(error);
+                      : std::strerror(error);
 }
 
 }  // namespace

@@ -11,7 +11,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "roce/reasons/reason.h"
-#include "verbs_provider/process/shortage.h"
 #include "verbs_provider/runtime/verb_faults.h"
 
 // The way into every verb, and how a verb says no.
@@ -105,7 +104,7 @@ struct VerbEntry<kName, kFunction> {
       }
     } catch (const std::bad_alloc&) {
       // The deepest queues take hundreds of megabytes, which `ulimit -v` may not allow.
-      return Report(first, Refuse(ENOMEM, DescribeShortage(ENOMEM)));
+      return Report(first, Refuse(ENOMEM, "the process has no memory for it"));
     }
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The freedoms of --strict that the engine takes, by the names that --suppress gives them.
+// The rules of --strict that the engine follows, by the names that --suppress gives them.
 namespace uroce::pmd {
 
 inline constexpr char kNoClosedQpAcksRule[] = "no-closed-qp-acks";
