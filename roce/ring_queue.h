@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "roce/invariant.h"
+
 namespace uroce::roce {
 
 // A first-in first-out queue that allocates only when it outgrows its largest size so far.
@@ -13,8 +15,8 @@ class RingQueue {
  public:
   bool empty() const { return size_ == 0; }
   size_t size() const { return size_; }
-  T& operator[](size_t index) { return items_[(head_ + index) & mask_]; }
-  const T& operator[](size_t index) const { return items_[(head_ + index) & mask_]; }
+  T& operator[](size_t index) { return items_[SlotOf(index)]; }
+  const T& operator[](size_t index) const { return items_[SlotOf(index)]; }
   T& front() { return (*this)[0]; }
   T& back() { return (*this)[size_ - 1]; }
 
@@ -28,7 +30,10 @@ class RingQueue {
     --size_;
     return item;
   }
-  void PopBack() { --size_; }
+  void PopBack() {
+    UROCE_ASSERT(!empty());
+    --size_;
+  }
   void Clear() { size_ = 0; }
 
   void Erase(const T& unwanted) {
@@ -40,6 +45,10 @@ class RingQueue {
   }
 
  private:
+  size_t SlotOf(size_t index) const {
+    UROCE_ASSERT(index < size_);
+    return (head_ + index) & mask_;
+  }
   [[gnu::noinline]] void Grow() {
     std::vector<T> larger(items_.empty() ? 4 : items_.size() * 2);
     for (size_t i = 0; i < size_; ++i) larger[i] = (*this)[i];

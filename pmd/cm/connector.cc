@@ -6,6 +6,7 @@
 #include "pmd/ipc/os/clock.h"
 #include "roce/cm/ip_addressing.h"
 #include "roce/cm/timing.h"
+#include "roce/invariant.h"
 
 namespace uroce::pmd::cm {
 namespace {
@@ -175,6 +176,7 @@ int Connector::Notify(Id& id, uint32_t qp_event) {
 void Connector::Release(const Id& id) {
   if (id.connection == 0) return;
   if (!id.route.local) needed_until_ = Now() + kFarewell;
+  UROCE_ASSERT(by_connection_.at(id.connection) == &id);
   by_connection_.erase(id.connection);
   manager_.Release(Now(), id.connection);
 }
@@ -202,6 +204,7 @@ int Connector::SendRep(Id& id, const rdma_ucm_accept& command) {
 }
 
 void Connector::Attach(Id& id, wire::Handle handle) {
+  UROCE_ASSERT(id.connection == 0 && !by_connection_.contains(handle));
   id.connection = handle;
   id.state = Id::State::kConnecting;
   by_connection_[handle] = &id;

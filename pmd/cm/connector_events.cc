@@ -8,6 +8,7 @@
 #include "pmd/cm/responses.h"
 #include "pmd/ipc/os/clock.h"
 #include "roce/cm/ip_addressing.h"
+#include "roce/invariant.h"
 
 namespace uroce::pmd::cm {
 
@@ -86,6 +87,7 @@ void Connector::OnEvent(const wire::Event& event) {
   const auto found = by_connection_.find(event.handle);
   if (found == by_connection_.end()) return;
   Id& id = *found->second;
+  UROCE_ASSERT(id.connection == event.handle);
   switch (event.kind) {
     case Kind::kReplied:
       return PostReplied(id, *ConnectionOf(id));
@@ -211,6 +213,7 @@ bool Connector::RefusePathMtu(const Request& request, const Route& route, Id& li
 }
 
 void Connector::Deliver(const Request& request, const Route& route, Id& listener) {
+  UROCE_ASSERT(listener.state == Id::State::kListening);
   Id* id = listener.backlog > 0 ? ids_.Create() : nullptr;
   // As in Linux, a full backlog refuses nothing: the requester's retry may find room.
   if (id == nullptr) return manager_.Forget(request.handle);

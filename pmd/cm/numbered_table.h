@@ -4,6 +4,8 @@
 #include <map>
 #include <vector>
 
+#include "roce/invariant.h"
+
 namespace uroce::pmd::cm {
 
 // Objects that applications name by number. Each has a member `number`.
@@ -27,7 +29,10 @@ class NumberedTable {
     return found == items_.end() ? nullptr : &found->second;
   }
 
-  void Erase(uint32_t number) { items_.erase(number); }
+  void Erase(uint32_t number) {
+    UROCE_ASSERT(items_.contains(number));
+    items_.erase(number);
+  }
 
   template <typename Predicate>
   std::vector<uint32_t> NumbersWhere(Predicate matches) const {

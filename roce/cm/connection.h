@@ -21,7 +21,7 @@ enum class State : uint8_t {
   kTimeWait,
   kSidrReqSent,
   kSidrReqReceived,
-  kAnswered,  // We have had the last word, a REJ or SIDR_REP, and repeat it on demand.
+  kAnswered,  // We have sent a final answer, a REJ or SIDR_REP, and repeat it on demand.
   kIdle,
 };
 

@@ -1,6 +1,9 @@
 #include "roce/cm/manager.h"
 
+#include <algorithm>
+
 #include "roce/cm/timing.h"
+#include "roce/invariant.h"
 #include "roce/mix.h"
 
 namespace uroce::roce::cm {
@@ -34,6 +37,21 @@ std::optional<Subject> RejectableIn(State state) {
     default:
       return std::nullopt;
   }
+}
+
+// Whether a timer ends the state. The others wait for our user, or for the peer's.
+constexpr bool HasTimer(State state) {
+  return state == State::kReqSent || state == State::kRepSent || state == State::kDreqSent ||
+         state == State::kSidrReqSent || state == State::kTimeWait || state == State::kAnswered;
+}
+
+// Whether the active side, or else the passive one, is ever in this state.
+constexpr bool IsStateOf(bool active, State state) {
+  if (state == State::kReqSent || state == State::kRepReceived || state == State::kSidrReqSent)
+    return active;
+  if (state == State::kReqReceived || state == State::kRepSent || state == State::kSidrReqReceived)
+    return !active;
+  return true;
 }
 
 // A requester that gives up knows no remote ID, so it names itself by its GUID.
@@ -109,7 +127,7 @@ bool Manager::Reject(Time now, Handle handle, Rej rej) {
   if (!subject) return false;
   static_cast<CommunicationIds&>(rej) = connection;
   rej.subject = *subject;
-  SendLastWord(now, connection, rej);
+  SendFinalAnswer(now, connection, rej);
   return true;
 }
 
@@ -143,7 +161,7 @@ bool Manager::AnswerLookUp(Time now, Handle handle, SidrRep rep) {
   if (connection == nullptr) return false;
   rep.request_id = connection->remote_id;
   rep.service_id = connection->req.service_id;
-  SendLastWord(now, *connection, rep);
+  SendFinalAnswer(now, *connection, rep);
   return true;
 }
 
@@ -239,7 +257,7 @@ void Manager::SendUntilAnswered(Time now, Connection& connection, State state, c
   Enter(connection, state, now + RetryInterval(connection.our_timeout(), 0));
 }
 
-void Manager::SendLastWord(Time now, Connection& connection, const Body& body) {
+void Manager::SendFinalAnswer(Time now, Connection& connection, const Body& body) {
   Send(connection, body);
   Enter(connection, State::kAnswered, now + kAnswerMemory);
 }
@@ -254,6 +272,8 @@ void Manager::Report(const Connection& connection, Event::Kind kind, const Body&
 }
 
 void Manager::Enter(Connection& connection, State state, Time deadline) {
+  UROCE_ASSERT(IsStateOf(connection.active, state));
+  UROCE_ASSERT(HasTimer(state) == (deadline != kNever));
   connection.state = state;
   timers_.erase({connection.deadline, connection.handle});
   connection.deadline = deadline;
@@ -273,9 +293,13 @@ void Manager::EnterIdle(Connection& connection) {
   Unlist(by_local_id_, connection.local_id, connection);
   Unlist(by_requester_, {connection.envelope.destination, connection.remote_id}, connection);
   if (connection.released) connections_.erase(Handle{connection.handle});
+  // No index outlives the connection that it points to.
+  UROCE_ASSERT(std::max({by_local_id_.size(), by_requester_.size(), by_remote_qp_.size(),
+                         timers_.size()}) <= connections_.size());
 }
 
 void Manager::Expire(Time now, Connection& connection) {
+  UROCE_ASSERT(connection.deadline <= now);
   if (connection.state == State::kAnswered) {
     EnterIdle(connection);
   } else if (connection.state == State::kTimeWait) {

@@ -91,7 +91,7 @@ class Manager {
 
   void Send(Connection& connection, const Body& body);
   void SendUntilAnswered(Time now, Connection& connection, State state, const Body& body);
-  void SendLastWord(Time now, Connection& connection, const Body& body);
+  void SendFinalAnswer(Time now, Connection& connection, const Body& body);
   void SendReq(Time now, Connection& connection);
   void Report(const Connection& connection, Event::Kind kind, const Body& cause = {});
 

@@ -2,6 +2,7 @@
 
 #include "roce/cm/manager.h"
 #include "roce/cm/timing.h"
+#include "roce/invariant.h"
 
 namespace uroce::roce::cm {
 namespace {
@@ -208,6 +209,7 @@ void Manager::AnswerDuplicate(Connection& connection) {
 bool Manager::ClaimRemoteQp(Time now, Connection& connection) {
   const auto [holder, claimed] =
       by_remote_qp_.try_emplace({connection.theirs().ca_guid, connection.remote_qp()}, &connection);
+  UROCE_ASSERT(holder->second->KnowsPeer() && (claimed || holder->second != &connection));
   if (!claimed) Disconnect(now, holder->second->handle);
   return claimed;
 }

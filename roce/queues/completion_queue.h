@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "roce/invariant.h"
 #include "roce/queues/completion.h"
 
 namespace uroce::roce {
@@ -24,6 +25,7 @@ class CompletionQueue {
 
   // Takes the oldest completion, which frees its work queue's slots. The CQ must not be empty.
   Completion Pop(WorkWatcher::Fate fate = WorkWatcher::Fate::kPolled) {
+    UROCE_ASSERT(!empty());
     const Completion oldest = entries_[head_];
     // Starting over when empty keeps a large CQ within a few cache lines.
     head_ = --size_ == 0 ? 0 : Wrap(head_ + 1);
@@ -45,6 +47,8 @@ class CompletionQueue {
 
   uint32_t Wrap(uint32_t index) const { return index >= capacity_ ? index - capacity_ : index; }
   static void Release(const Completion& completion, WorkWatcher::Fate fate) {
+    UROCE_ASSERT(completion.account->in_use >= completion.freed_slots);
+    UROCE_ASSERT(completion.account->queued_completions > 0);
     completion.account->in_use -= completion.freed_slots;
     --completion.account->queued_completions;
     completion.account->Tell(&WorkWatcher::OnCompletion, completion, fate);

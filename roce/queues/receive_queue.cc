@@ -19,6 +19,8 @@ int ReceiveQueue::Post(uint64_t id, std::span<const Sge> list) {
   slots_[index] = {id, static_cast<uint32_t>(list.size())};
   std::copy(list.begin(), list.end(), SgesOf(index));
   ++account_.in_use;
+  // A slot stays in use after its request is taken, until the completion is polled.
+  UROCE_ASSERT(size_ <= account_.in_use);
   account_.Tell(&WorkWatcher::OnPosted);
   return 0;
 }

@@ -5,6 +5,8 @@
 #include <bit>
 #include <cerrno>
 
+#include "roce/invariant.h"
+
 namespace uroce::roce {
 namespace {
 
@@ -72,6 +74,8 @@ int SendQueue::CheckList(const SendRequest& request, std::span<const Sge> list) 
 }
 
 void SendQueue::Push(const SendRequest& request, std::span<const Sge> list) {
+  UROCE_ASSERT(tail_ - head_ <= account_.in_use && account_.in_use < config_.depth);
+  UROCE_ASSERT(CheckList(request, list) == 0);
   const size_t slot = tail_++ & mask_;
   ++account_.in_use;
   SendWork& work = works_[slot];

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "roce/invariant.h"
 #include "roce/memory/memory.h"
 #include "roce/queues/completion.h"
 #include "roce/wire/path.h"
@@ -105,6 +106,7 @@ class SendQueue {
   // Copies inline data at once. There must be room, and the list must have passed CheckList().
   void Push(const SendRequest& request, std::span<const Sge> list);
   void PopHead() {
+    UROCE_ASSERT(!empty());
     account_.Tell(&WorkWatcher::OnTaken);
     (*this)[head_++].path.reset();
   }

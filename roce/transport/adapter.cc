@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "roce/congestion/pacer.h"
+#include "roce/invariant.h"
 
 namespace uroce::roce {
 
@@ -52,6 +53,7 @@ bool Adapter::TransmitWithinLimits(uint32_t packets_per_link) {
 }
 
 QueuePair& Adapter::CreateQp(const QpConfig& config) {
+  UROCE_ASSERT(!qps_.contains(config.number));
   return *(qps_[config.number] = std::make_unique<QueuePair>(environment_, notifier_, config));
 }
 
@@ -99,7 +101,7 @@ size_t Adapter::MembersOf(const Gid& group) const {
 }
 
 void Adapter::Receive(Bytes frame) {
-  Packet packet;
+  Packet packet = kBlankPacket;
   const ParseResult result = ParseFrame(frame, packet);
   if (result == ParseResult::kOk) return Receive(packet);
   environment_.counters.Add(result == ParseResult::kNotRoce ? Counter::kDropForeign

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "roce/invariant.h"
 #include "roce/transport/notifier.h"
 #include "roce/transport/queue_pair.h"
 
@@ -38,7 +39,10 @@ class Adapter {
   bool WaitsForMemory() { return memory_limit_ != nullptr && IsShut(*memory_limit_); }
 
   // The time for all calls until the next one. It must never go back.
-  void SetTime(Time now) { environment_.now = now; }
+  void SetTime(Time now) {
+    UROCE_ASSERT(now >= environment_.now);
+    environment_.now = now;
+  }
 
   // The number must not be in use.
   QueuePair& CreateQp(const QpConfig& config);

@@ -4,6 +4,8 @@
 #include <cerrno>
 #include <utility>
 
+#include "roce/invariant.h"
+
 namespace uroce::roce {
 namespace {
 
@@ -247,6 +249,7 @@ Outcome Executor::ExecuteDatagram(const Packet& datagram) {
 }
 
 Outcome Executor::Place(Bytes data) {
+  UROCE_ASSERT(holds_receive_);
   const uint64_t room = std::min<uint64_t>(TotalLength(receive_.list()), kMaxMessageBytes);
   if (const uint64_t needed = received_ + data.size(); needed > room) {
     return Refuse(kBufferTooShort, core_.config.type == QpType::kUd
@@ -279,6 +282,7 @@ void Executor::CompleteMessage(const Packet& last, CompletionKind kind) {
 }
 
 void Executor::CompleteReceive(Completion completion, bool solicited) {
+  UROCE_ASSERT(queue_->account().in_use > 0);
   holds_receive_ = false;
   completion.id = receive_.id;
   completion.freed_slots = 1;

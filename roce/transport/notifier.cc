@@ -1,5 +1,7 @@
 #include "roce/transport/notifier.h"
 
+#include "roce/invariant.h"
+
 namespace uroce::roce {
 
 [[gnu::cold, gnu::noinline]] void Notifier::OnMarked(const QpCore& qp, const Packet& packet) {
@@ -50,6 +52,8 @@ void Notifier::Forget(uint32_t qp) {
 }
 
 bool Notifier::Transmit() {
+  // Each flow is owed a CNP or has just had one.
+  UROCE_ASSERT(owed_.size() + quiet_.size() == flows_.size());
   bool moved = false;
   for (size_t left = owed_.size(); left > 0; --left) {
     const auto entry = owed_.PopFront();

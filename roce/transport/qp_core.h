@@ -4,6 +4,7 @@
 
 #include "roce/congestion/config.h"
 #include "roce/counters.h"
+#include "roce/invariant.h"
 #include "roce/memory/memory.h"
 #include "roce/queues/completion_queue.h"
 #include "roce/queues/receive_queue.h"
@@ -90,6 +91,7 @@ struct QpCore {
   SendResult Emit(Link& via, const FrameBuilder& frames, const Headers& headers, FrameKind kind,
                   size_t payload_bytes, Fill fill) const {
     const size_t bytes = frames.FrameBytes(headers.opcode, payload_bytes);
+    UROCE_ASSERT(bytes <= kMaxFrameBytes);
     uint8_t* frame = via.Reserve(bytes, kind);
     if (frame == nullptr) return SendResult::kLinkFull;
     if (!fill(MutableBytes(frames.Write(frame, headers, payload_bytes), payload_bytes))) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "roce/congestion/pacer.h"
+#include "roce/invariant.h"
 #include "roce/transport/notifier.h"
 
 namespace uroce::roce {
@@ -129,6 +130,9 @@ inline void QueuePair::Settle() {
   if (core_.failure != QpCore::Failure::kNone || core_.attributes.notify_drained) [[unlikely]] {
     ActOnNotes();
   }
+  requester_.AssertInvariants();
+  responder_.AssertInvariants();
+  UROCE_ASSERT((state() != kSqe && state() != kError) || requester_.queue().empty());
   if (waiting_on_ == nullptr) core_.environment.scheduler.Wake(*this);
 }
 
@@ -240,9 +244,8 @@ inline SendResult QueuePair::SendFromEitherHalf(Link& link) {
 }
 
 bool QueuePair::OnTimer() {
-  if (const Time excused_until = TimeoutAfterLeaving(core_);
-      excused_until > core_.environment.now) {
-    core_.environment.timers.Set(requester_.timer(), config().number, excused_until);
+  if (const Time deadline = TimeoutAfterLeaving(core_); deadline > core_.environment.now) {
+    core_.environment.timers.Set(requester_.timer(), config().number, deadline);
     return true;
   }
   const bool fired = requester_.OnTimer();

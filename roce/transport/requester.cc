@@ -4,6 +4,8 @@
 #include <cerrno>
 #include <utility>
 
+#include "roce/invariant.h"
+
 namespace uroce::roce {
 namespace {
 
@@ -220,6 +222,7 @@ Headers Requester::HeadersFor(const SendWork& work, uint32_t index) const {
 }
 
 SendResult Requester::SendPacket(Link& link, SendWork& work) {
+  UROCE_ASSERT(work.first_packet <= next_ && next_ < work.end_packet());
   const auto index = static_cast<uint32_t>(next_ - work.first_packet);
   const Headers headers = HeadersFor(work, index);
   const uint32_t mtu = work.path != nullptr ? work.path->datagram_mtu : core_.attributes.path_mtu;
@@ -285,6 +288,8 @@ void Requester::Retire() {
 }
 
 void Requester::CompleteHead(WorkStatus status) {
+  // Only a flush may end a request that has not begun.
+  UROCE_ASSERT(status == WorkStatus::kFlushed || !Drained());
   const SendWork& work = queue_[queue_.head()];
   ++unreported_;
   if (status != WorkStatus::kSuccess || (work.flags & kSignaled) != 0 || core_.config.signal_all) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "roce/invariant.h"
 #include "roce/transport/qp_core.h"
 
 namespace uroce::roce {
@@ -37,6 +38,19 @@ class Requester {
   void Receive(const Packet& response);
   // Returns false if the timer has to be held for a local peer.
   bool OnTimer();
+
+  // These hold between calls.
+  void AssertInvariants() const {
+    UROCE_ASSERT(queue_.head() <= sending_ && sending_ <= unstarted_ &&
+                 unstarted_ <= queue_.tail());
+    UROCE_ASSERT(unacked_ <= next_ && next_ <= sent_ && sent_ <= assigned_);
+    UROCE_ASSERT(solicited_ <= next_);
+    UROCE_ASSERT(awaited_responses_ <= unstarted_ - queue_.head());
+    // Or a response's PSN could name two packets.
+    UROCE_ASSERT(sent_ - unacked_ <= Psn::kSpace / 2);
+    // Or a lost packet would never be sent again.
+    UROCE_ASSERT(!AwaitsAcks() || core_.attributes.timeout == 0 || timer_.deadline != kNever);
+  }
 
  private:
   bool MayStart(const SendWork& work) const;

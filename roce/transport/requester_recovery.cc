@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "roce/invariant.h"
 #include "roce/transport/requester.h"
 
 namespace uroce::roce {
@@ -42,6 +43,7 @@ bool Requester::AcknowledgeBefore(uint64_t end) {
 }
 
 void Requester::Advance(uint64_t end) {
+  UROCE_ASSERT(!Drained() && unacked_ < end && end <= sent_);
   const uint64_t payload =
       std::min<uint64_t>(queue_[queue_.head()].length, core_.attributes.path_mtu);
   largest_answered_payload_ = std::max(largest_answered_payload_, static_cast<int32_t>(payload));

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "roce/invariant.h"
+
 namespace uroce::roce {
 namespace {
 
@@ -251,6 +253,8 @@ void Responder::QueueResponse(const Packet& request, const Answered& answered, b
 }
 
 void Responder::Acknowledge(uint8_t syndrome, Psn psn, uint32_t msn) {
+  // A NAK may name the request that is expected, but an ACK only one that was carried out.
+  UROCE_ASSERT(syndrome != kAckWithoutCredits || psn.Since(sequence_.expected) < 0);
   ack_owed_ = true;
   ack_syndrome_ = syndrome;
   ack_psn_ = psn;
@@ -288,6 +292,7 @@ SendResult Responder::SendResponse(Link& link) {
   using enum Operation;
   Response& response = responses_.front();
   Answered& answered = response.answered;
+  UROCE_ASSERT(answered.packets > 0);
   const bool last = answered.packets == 1;
   Operation operation = last ? kReadResponseOnly : kReadResponseFirst;
   if (response.begun) operation = last ? kReadResponseLast : kReadResponseMiddle;

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "roce/invariant.h"
 #include "roce/transport/executor.h"
 
 namespace uroce::roce {
@@ -50,6 +51,13 @@ class Responder {
 
   ResponderState Export() const;
   void Import(const ResponderState& state);
+
+  // These hold between calls.
+  void AssertInvariants() const {
+    UROCE_ASSERT(new_responses_ <= responses_.size());
+    UROCE_ASSERT(responses_.size() - new_responses_ <= kMaxReadDepth);
+    UROCE_ASSERT(answered_.size() <= kMaxReadDepth);
+  }
 
  private:
   // A read response or atomic ACK that has yet to be sent in full.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "roce/invariant.h"
 #include "roce/transport/queue_pair.h"
 
 namespace uroce::roce {
@@ -24,6 +25,7 @@ void Scheduler::Remove(QueuePair& qp) {
 }
 
 void Scheduler::Remove(Link& link) {
+  UROCE_ASSERT(link.waiting_.empty());
   if (std::exchange(link.listed_, false)) links_.Erase(&link);
 }
 
@@ -43,6 +45,7 @@ bool Scheduler::Serve(Link& link, uint32_t packets) {
   uint32_t unflushed = 0;
   while (packets > 0 && !link.waiting_.empty()) {
     QueuePair& qp = *link.waiting_.front();
+    UROCE_ASSERT(qp.waiting_on_ == &link);
     const uint32_t turn = std::min(packets, kPacketsPerTurn);
     uint32_t sent = 0;
     SendResult result = SendResult::kMore;

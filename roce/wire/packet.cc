@@ -72,6 +72,8 @@ ParseResult ParseEnvelope(Bytes& rest, Packet& packet) {
 
 }  // namespace
 
+constinit const Packet kBlankPacket{};
+
 void ReadIpv4Fields(const uint8_t* ip, Envelope& envelope) {
   envelope.traffic_class = ip[1];
   envelope.flow_label = 0;

@@ -90,6 +90,9 @@ struct Packet : Headers {
   uint8_t pad = 0;
 };
 
+// Equal to Packet{}. GCC clears a new one with `rep stos`, which takes longer than copying this.
+extern const Packet kBlankPacket;
+
 enum class ParseResult : uint8_t {
   kOk,
   kNotRoce,    // Sound, but not UDP to port 4791.

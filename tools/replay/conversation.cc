@@ -18,18 +18,19 @@ constexpr int64_t kShortestRestartNs = 10'000'000;
 constexpr size_t kMaxUnrecordedResponses = 1 << 16;
 constexpr uint8_t kMtuCodes = 5;
 
-std::span<const Sighting> Between(const std::vector<Sighting>& all, Position first, Position end) {
-  const auto from = std::ranges::lower_bound(all, first, {}, &Sighting::position);
-  return {from, std::ranges::lower_bound(from, all.end(), end, {}, &Sighting::position)};
+std::span<const ReplayFrame> Between(const std::vector<ReplayFrame>& all, Position first,
+                                     Position end) {
+  const auto from = std::ranges::lower_bound(all, first, {}, &ReplayFrame::position);
+  return {from, std::ranges::lower_bound(from, all.end(), end, {}, &ReplayFrame::position)};
 }
 
 Position Near(Position known, roce::Psn psn) { return known + psn.Since(roce::Psn(known)); }
 
 // Whether a request that goes back to the first PSN is no retransmission. A program that runs again
 // often gets the same QP numbers and starting PSN.
-bool StartsOver(const Conversation& so_far, const Sighting& request) {
-  const Sighting& first = so_far.requests.front();
-  const Sighting& previous = so_far.requests.back();
+bool StartsOver(const Conversation& so_far, const ReplayFrame& request) {
+  const ReplayFrame& first = so_far.requests.front();
+  const ReplayFrame& previous = so_far.requests.back();
   if (request.psn != first.psn || request.psn.Since(previous.psn) > 0 ||
       Describe(request, request.payload_bytes) == Describe(first, first.payload_bytes)) {
     return false;
@@ -43,14 +44,14 @@ void Place(Conversation& conversation) {
   Position at = conversation.requests.front().psn.value();
   // Each datagram stands alone, whatever its PSN.
   const bool datagrams = conversation.service == roce::Service::kUd;
-  for (Sighting& request : conversation.requests) {
+  for (ReplayFrame& request : conversation.requests) {
     request.position = datagrams ? at++ : (at = Near(at, request.psn));
   }
   auto next = conversation.requests.begin();
   Position newest = next->position;
   Position answered = INT64_MIN;
-  const Sighting* previous = nullptr;
-  for (Sighting& response : conversation.responses) {
+  const ReplayFrame* previous = nullptr;
+  for (ReplayFrame& response : conversation.responses) {
     for (; next != conversation.requests.end() && next->number < response.number; ++next) {
       newest = std::max(newest, next->position);
     }
@@ -63,13 +64,13 @@ void Place(Conversation& conversation) {
     answered = std::max(answered, response.position - (refuses ? 1 : 0));
     previous = &response;
   }
-  std::ranges::stable_sort(conversation.requests, {}, &Sighting::position);
-  std::ranges::stable_sort(conversation.responses, {}, &Sighting::position);
+  std::ranges::stable_sort(conversation.requests, {}, &ReplayFrame::position);
+  std::ranges::stable_sort(conversation.responses, {}, &ReplayFrame::position);
 }
 
 // How many reads are followed by a request at just the PSN that this MTU gives.
 size_t ReadsThatFit(const Conversation& conversation, uint32_t mtu) {
-  return std::ranges::count_if(conversation.requests, [&](const Sighting& request) {
+  return std::ranges::count_if(conversation.requests, [&](const ReplayFrame& request) {
     const Position next = request.position + roce::PacketsFor(request.length, mtu);
     return request.Is(Message::kRead) && !conversation.RequestsAt(next).empty() &&
            conversation.RequestsIn(request.position + 1, next).empty();
@@ -80,7 +81,7 @@ void InferMtu(Conversation& conversation) {
   std::array<size_t, kMtuCodes + 1> votes{};
   uint32_t largest = 0;
   for (const auto* frames : {&conversation.requests, &conversation.responses}) {
-    for (const Sighting& frame : *frames) {
+    for (const ReplayFrame& frame : *frames) {
       largest = std::max(largest, frame.payload_bytes);
       const uint8_t code = roce::CodeOfPathMtu(frame.payload_bytes);
       if (frame.info().Has(kLast) || frame.payload_bytes == 0) continue;
@@ -100,14 +101,14 @@ void InferMtu(Conversation& conversation) {
 
 // The work request whose first packet is `head`. An illegal run of opcodes is cut where it goes
 // wrong, so that our requester's packets differ from it there.
-Work WorkFrom(const Conversation& conversation, const Sighting& head) {
+Work WorkFrom(const Conversation& conversation, const ReplayFrame& head) {
   Work work = {.first = head.position,
                .end = head.position + conversation.PsnsOf(head),
                .head = &head,
                .tail = &head,
                .length = head.payload_bytes};
   while (!work.tail->info().Has(kLast)) {
-    const std::span<const Sighting> next = conversation.RequestsAt(work.end);
+    const std::span<const ReplayFrame> next = conversation.RequestsAt(work.end);
     if (next.empty()) {
       ++work.length;  // It goes on past what the capture holds.
       break;
@@ -121,7 +122,7 @@ Work WorkFrom(const Conversation& conversation, const Sighting& head) {
   return work;
 }
 
-bool IsReplayable(const Conversation& conversation, const Sighting& head) {
+bool IsReplayable(const Conversation& conversation, const ReplayFrame& head) {
   if (!head.Is(Message::kRead)) return true;
   return head.has_headers && head.length <= roce::kMaxMessageBytes &&
          conversation.PsnsOf(head) <= conversation.responses.size() + kMaxUnrecordedResponses;
@@ -129,7 +130,7 @@ bool IsReplayable(const Conversation& conversation, const Sighting& head) {
 
 void FindStretches(Conversation& conversation) {
   std::vector<Stretch>& stretches = conversation.stretches;
-  for (const Sighting& request : conversation.requests) {
+  for (const ReplayFrame& request : conversation.requests) {
     if (!stretches.empty() && request.position < stretches.back().end()) continue;
     if (!IsReplayable(conversation, request)) continue;
     if (stretches.empty() || request.position > stretches.back().end()) {
@@ -140,30 +141,33 @@ void FindStretches(Conversation& conversation) {
   }
   for (Stretch& stretch : stretches) {
     // A sequence NAK names the packet after those that it acknowledges.
-    for (const Sighting& response : conversation.ResponsesIn(stretch.first(), stretch.end() + 1)) {
+    for (const ReplayFrame& response :
+         conversation.ResponsesIn(stretch.first(), stretch.end() + 1)) {
       if (response.position < stretch.end() || response.IsSequenceNak()) {
         stretch.responses.push_back(&response);
       }
     }
-    std::ranges::sort(stretch.responses, {}, &Sighting::number);
+    std::ranges::sort(stretch.responses, {}, &ReplayFrame::number);
   }
 }
 
 }  // namespace
 
-bool Sighting::IsSequenceNak() const {
+bool ReplayFrame::IsSequenceNak() const {
   return ack_kind() == roce::AckKind::kNak && (syndrome & 0x1F) == 0;
 }
 
-bool Sighting::IsFatalNak() const { return ack_kind() == roce::AckKind::kNak && !IsSequenceNak(); }
+bool ReplayFrame::IsFatalNak() const {
+  return ack_kind() == roce::AckKind::kNak && !IsSequenceNak();
+}
 
 const Work& Stretch::WorkAt(Position position) const {
   const auto after = std::ranges::upper_bound(works, position, {}, &Work::first);
   return after == works.begin() ? works.front() : *(after - 1);
 }
 
-void Arrange(const Conversation& model, std::vector<Sighting> requests,
-             std::vector<Sighting> responses, std::vector<Conversation>& into) {
+void Arrange(const Conversation& model, std::vector<ReplayFrame> requests,
+             std::vector<ReplayFrame> responses, std::vector<Conversation>& into) {
   const size_t start = into.size();
   auto response = responses.begin();
   const auto take_responses_before = [&](uint64_t number) {
@@ -172,7 +176,7 @@ void Arrange(const Conversation& model, std::vector<Sighting> requests,
     }
   };
   into.push_back(model);
-  for (Sighting& request : requests) {
+  for (ReplayFrame& request : requests) {
     take_responses_before(request.number);
     if (model.service != roce::Service::kUd && !into.back().requests.empty() &&
         StartsOver(into.back(), request)) {
@@ -189,20 +193,20 @@ void Arrange(const Conversation& model, std::vector<Sighting> requests,
   }
 }
 
-uint32_t Conversation::PsnsOf(const Sighting& request) const {
+uint32_t Conversation::PsnsOf(const ReplayFrame& request) const {
   return request.Is(Message::kRead) ? roce::PacketsFor(request.length, mtu) : 1;
 }
 
-std::span<const Sighting> Conversation::RequestsIn(Position first, Position end) const {
+std::span<const ReplayFrame> Conversation::RequestsIn(Position first, Position end) const {
   return Between(requests, first, end);
 }
 
-std::span<const Sighting> Conversation::ResponsesIn(Position first, Position end) const {
+std::span<const ReplayFrame> Conversation::ResponsesIn(Position first, Position end) const {
   return Between(responses, first, end);
 }
 
-const Sighting* Conversation::DataAt(Position at) const {
-  for (const Sighting& response : ResponsesAt(at)) {
+const ReplayFrame* Conversation::DataAt(Position at) const {
+  for (const ReplayFrame& response : ResponsesAt(at)) {
     if (!response.Is(Message::kAcknowledge)) return &response;
   }
   return nullptr;

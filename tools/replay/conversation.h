@@ -14,7 +14,7 @@ namespace uroce::replay {
 using Position = int64_t;
 
 // A frame, recorded or ours, without its envelope.
-struct Sighting : roce::Headers {
+struct ReplayFrame : roce::Headers {
   uint64_t number = 0;  // In the capture.
   int64_t time_ns = 0;
   Position position = 0;
@@ -40,9 +40,9 @@ struct Sighting : roce::Headers {
 // What one work request must have been.
 struct Work {
   Position first = 0;
-  Position end = 0;                // Past the PSNs that the recording shows it to take.
-  const Sighting* head = nullptr;  // Its first packet,
-  const Sighting* tail = nullptr;  // and the last that was recorded.
+  Position end = 0;                   // Past the PSNs that the recording shows it to take.
+  const ReplayFrame* head = nullptr;  // Its first packet,
+  const ReplayFrame* tail = nullptr;  // and the last that was recorded.
   uint64_t length = 0;
 
   // Whether only a response of its own, and no ACK, completes it.
@@ -54,7 +54,7 @@ struct Work {
 // Work requests with no packet missing from the capture. Each stretch is replayed on a fresh QP.
 struct Stretch {
   std::vector<Work> works;
-  std::vector<const Sighting*> responses;  // To those works, in the capture's order.
+  std::vector<const ReplayFrame*> responses;  // To those works, in the capture's order.
 
   Position first() const { return works.front().first; }
   Position end() const { return works.back().end; }
@@ -74,24 +74,24 @@ struct Conversation {
   bool mtu_guessed = false;
 
   // Both are sorted by position and then by frame number.
-  std::vector<Sighting> requests;
-  std::vector<Sighting> responses;
+  std::vector<ReplayFrame> requests;
+  std::vector<ReplayFrame> responses;
   std::vector<Stretch> stretches;
   std::vector<std::string> notes;
 
   bool reliable() const { return service == roce::Service::kRc || service == roce::Service::kXrc; }
-  uint32_t PsnsOf(const Sighting& request) const;
-  std::span<const Sighting> RequestsIn(Position first, Position end) const;
-  std::span<const Sighting> RequestsAt(Position at) const { return RequestsIn(at, at + 1); }
-  std::span<const Sighting> ResponsesIn(Position first, Position end) const;
-  std::span<const Sighting> ResponsesAt(Position at) const { return ResponsesIn(at, at + 1); }
+  uint32_t PsnsOf(const ReplayFrame& request) const;
+  std::span<const ReplayFrame> RequestsIn(Position first, Position end) const;
+  std::span<const ReplayFrame> RequestsAt(Position at) const { return RequestsIn(at, at + 1); }
+  std::span<const ReplayFrame> ResponsesIn(Position first, Position end) const;
+  std::span<const ReplayFrame> ResponsesAt(Position at) const { return ResponsesIn(at, at + 1); }
   // The first response there that is no ACK or NAK, or null.
-  const Sighting* DataAt(Position at) const;
+  const ReplayFrame* DataAt(Position at) const;
 };
 
 // Adds the conversations of one pair of QPs to `into`: one, unless their numbers were reused. Each
 // starts as a copy of `model`, whose MTU is inferred if it is 0. Frames are in the capture's order.
-void Arrange(const Conversation& model, std::vector<Sighting> requests,
-             std::vector<Sighting> responses, std::vector<Conversation>& into);
+void Arrange(const Conversation& model, std::vector<ReplayFrame> requests,
+             std::vector<ReplayFrame> responses, std::vector<Conversation>& into);
 
 }  // namespace uroce::replay

@@ -21,8 +21,8 @@ using Json = nlohmann::ordered_json;
 
 constexpr size_t kLineWidth = 100;
 
-const Names kFreedoms = {"timing", "ACK coalescing", "AckReq",    "credits",
-                         "MigReq", "P_Key",          "solicited", "Ethernet, IP and UDP fields"};
+const Names kMayDiffer = {"timing", "ACK coalescing", "AckReq",    "credits",
+                          "MigReq", "P_Key",          "solicited", "Ethernet, IP and UDP fields"};
 
 std::string ServiceName(const Conversation& conversation) {
   const std::string opcode = roce::OpcodeName(conversation.requests.front().opcode);
@@ -154,7 +154,7 @@ std::string AsText(const Recording& recording, const std::vector<Result>& result
              report::Count(recording.frames, "RoCE v2 frame"), "\n\n", Table(results), "\n");
   text += Paragraph("Compared:", Union(results, &Result::compared));
   text += Paragraph("Assumed from the recording:", Union(results, &Result::assumed));
-  text += Paragraph("Free to differ:", kFreedoms);
+  text += Paragraph("Free to differ:", kMayDiffer);
   const std::string label = Paint(Colour::kYellow, "Note:");
   for (const std::string& warning : recording.warnings) StrAppend(&text, label, " ", warning, "\n");
   for (const Result& result : results) {
@@ -181,7 +181,7 @@ std::string AsJson(const Recording& recording, const std::vector<Result>& result
                      {"first_difference", first != nullptr ? JsonOf(*first->difference) : Json()},
                      {"compared", Union(results, &Result::compared)},
                      {"assumed", Union(results, &Result::assumed)},
-                     {"free", kFreedoms},
+                     {"free", kMayDiffer},
                      {"warnings", recording.warnings},
                      {"conversations", conversations}};
   return json.dump(2) + "\n";

@@ -20,19 +20,20 @@ constexpr size_t kMaxKeptBytes = 512 << 20;
 
 struct Traffic {
   roce::Envelope envelope;
-  std::map<uint32_t, std::vector<Sighting>> requests;  // By source QP, which only datagrams name.
-  std::vector<Sighting> responses;
+  std::map<uint32_t, std::vector<ReplayFrame>>
+      requests;  // By source QP, which only datagrams name.
+  std::vector<ReplayFrame> responses;
 };
 
-Sighting SightingOf(const capture::Frame& frame) {
-  Sighting sighting = {frame.packet};
-  sighting.number = frame.number;
-  sighting.time_ns = frame.time_ns;
-  sighting.payload_bytes = frame.payload_bytes;
-  sighting.pad = frame.packet.pad;
-  sighting.has_headers = frame.has_headers;
-  sighting.payload.assign(frame.packet.payload.begin(), frame.packet.payload.end());
-  return sighting;
+ReplayFrame ToReplayFrame(const capture::Frame& frame) {
+  ReplayFrame kept = {frame.packet};
+  kept.number = frame.number;
+  kept.time_ns = frame.time_ns;
+  kept.payload_bytes = frame.payload_bytes;
+  kept.pad = frame.packet.pad;
+  kept.has_headers = frame.has_headers;
+  kept.payload.assign(frame.packet.payload.begin(), frame.packet.payload.end());
+  return kept;
 }
 
 class Sorter {
@@ -52,8 +53,8 @@ class Sorter {
     Traffic& traffic = traffic_[id];
     if (traffic.requests.empty()) traffic.envelope = frame.packet.envelope;
     (is_response ? traffic.responses : traffic.requests[frame.packet.source_qp])
-        .push_back(SightingOf(frame));
-    kept_bytes_ += sizeof(Sighting) + frame.packet.payload.size();
+        .push_back(ToReplayFrame(frame));
+    kept_bytes_ += sizeof(ReplayFrame) + frame.packet.payload.size();
   }
 
   // A part of the set-up that fits nothing is likely a slip, and would be ignored unseen.
@@ -86,7 +87,7 @@ class Sorter {
         Conversation model;
         const FlowId peer = Connect(id, model);
         if (model.service == roce::Service::kUd) model.requester_qp = source_qp;
-        std::vector<Sighting> responses;
+        std::vector<ReplayFrame> responses;
         if (peer != kNoFlow && model.reliable()) responses.swap(traffic_[peer].responses);
         Arrange(model, std::move(requests), std::move(responses), recording.conversations);
       }

@@ -42,8 +42,8 @@ SendOpcode OpcodeFor(const Work& work) {
 }
 
 roce::SendRequest RequestFor(const Work& work) {
-  const Sighting& head = *work.head;
-  const Sighting& tail = *work.tail;
+  const ReplayFrame& head = *work.head;
+  const ReplayFrame& tail = *work.tail;
   const bool has_word = head.Is(Message::kAtomicWrite) && head.payload.size() >= sizeof(uint64_t);
   return {.opcode = OpcodeFor(work),
           .flags = static_cast<uint8_t>(tail.solicited ? roce::kSolicited : 0),
@@ -59,7 +59,7 @@ roce::SendRequest RequestFor(const Work& work) {
           .queue_key = head.queue_key};
 }
 
-WorkStatus StatusAfter(const Sighting& nak) {
+WorkStatus StatusAfter(const ReplayFrame& nak) {
   constexpr WorkStatus kByCode[] = {WorkStatus::kSuccess, WorkStatus::kRemoteInvalidRequest,
                                     WorkStatus::kRemoteAccess, WorkStatus::kRemoteOperation};
   const size_t code = nak.syndrome & 0x1F;
@@ -77,14 +77,15 @@ class RequesterReplay {
         sent_(stretch.first()),
         acknowledged_(stretch.first()) {
     nic_.MapMemory(0, [this](uint64_t index) {
-      const std::span<const Sighting> requests = conversation_.RequestsAt(stretch_.first() + index);
+      const std::span<const ReplayFrame> requests =
+          conversation_.RequestsAt(stretch_.first() + index);
       return requests.empty() ? nullptr : requests.data();
     });
     result.assumed.insert({"first PSN", "work requests"});
   }
 
   void Run() {
-    for (const Sighting* response : stretch_.responses) {
+    for (const ReplayFrame* response : stretch_.responses) {
       const Position reach = std::max(response->position, response->newest_request);
       while (released_ < stretch_.works.size() && stretch_.works[released_].first <= reach)
         Release();
@@ -95,7 +96,7 @@ class RequesterReplay {
   }
 
  private:
-  void Differ(const Sighting& recorded, const Sighting* ours, const std::string& summary) {
+  void Differ(const ReplayFrame& recorded, const ReplayFrame* ours, const std::string& summary) {
     if (!over_) result_.Report(Contrast(kRequester, recorded, ours, summary));
     over_ = true;
   }
@@ -106,7 +107,7 @@ class RequesterReplay {
     Pump();
   }
 
-  void MoveTo(const Sighting& cause) {
+  void MoveTo(const ReplayFrame& cause) {
     cause_ = &cause;
     number_ = std::max(number_, cause.number);
     now_ = std::max(now_, roce::Time(roce::Duration(cause.time_ns)));
@@ -134,7 +135,7 @@ class RequesterReplay {
     std::optional<Position> first;
     while (!over_) {
       Post();
-      const Sighting* ours = nic_.NextFrame(sent_);
+      const ReplayFrame* ours = nic_.NextFrame(sent_);
       if (ours != nullptr) {
         first = first.value_or(ours->position);
         // The rest of a message that the capture lacks has nothing to be compared with.
@@ -170,7 +171,7 @@ class RequesterReplay {
   }
 
   // A read request as it would be if it asked for all from `position` on.
-  Sighting MovedTo(Sighting read, Position position) const {
+  ReplayFrame MovedTo(ReplayFrame read, Position position) const {
     const int64_t skipped = (position - read.position) * conversation_.mtu;
     read.psn = roce::Psn(position);
     read.address += skipped;
@@ -178,24 +179,24 @@ class RequesterReplay {
     return read;
   }
 
-  void Compare(const Sighting& sent) {
+  void Compare(const ReplayFrame& sent) {
     if (result_.sent != nullptr) {
       result_.sent->push_back({number_, now_.time_since_epoch().count(), nic_.LastFrameBytes()});
     }
     const Work& work = stretch_.WorkAt(sent.position);
     const Position first = work.AwaitsResponse() ? work.first : sent.position;
     const Position end = work.AwaitsResponse() ? work.end : sent.position + 1;
-    std::span<const Sighting> sightings = conversation_.RequestsIn(first, end);
-    if (sent.position > sent_ || sightings.empty()) {
+    std::span<const ReplayFrame> copies = conversation_.RequestsIn(first, end);
+    if (sent.position > sent_ || copies.empty()) {
       return Differ(*stretch_.WorkAt(sent_).head, &sent, "");
     }
     // Our first packet at a PSN answers for all that were recorded, and our repeats to the first.
     const bool again = sent.position < sent_;
     sent_ = std::max(sent_, end);
-    for (const Sighting& recorded : again ? sightings.first(1) : sightings) {
-      const bool original = &recorded == sightings.data();
+    for (const ReplayFrame& recorded : again ? copies.first(1) : copies) {
+      const bool original = &recorded == copies.data();
       if (recorded.position != first && conversation_.mtu_guessed) continue;
-      Sighting ours = sent.Is(Message::kRead) ? MovedTo(sent, recorded.position) : sent;
+      ReplayFrame ours = sent.Is(Message::kRead) ? MovedTo(sent, recorded.position) : sent;
       // A repeated read may ask for less, and a repeated payload is read from memory anew.
       if (!original && sent.Is(Message::kRead))
         ours.length = std::min(ours.length, recorded.length);
@@ -213,9 +214,9 @@ class RequesterReplay {
   }
 
   // The response that a responder owes at `position`.
-  Sighting StandIn(Position position) const {
+  ReplayFrame StandIn(Position position) const {
     const Work& work = stretch_.WorkAt(position);
-    Sighting response;
+    ReplayFrame response;
     Operation operation = Operation::kAcknowledge;
     if (work.head->info().Has(roce::kAtomicEth)) {
       operation = Operation::kAtomicAcknowledge;
@@ -236,7 +237,7 @@ class RequesterReplay {
 
   bool ComesAfter(Position position, uint64_t number) const {
     return std::ranges::any_of(conversation_.ResponsesAt(position),
-                               [number](const Sighting& later) {
+                               [number](const ReplayFrame& later) {
                                  return later.number > number && !later.Is(Message::kAcknowledge);
                                });
   }
@@ -251,7 +252,7 @@ class RequesterReplay {
       acknowledged_ = work.AwaitsResponse() ? acknowledged_ + 1 : std::min({end, work.end, sent_});
       if (!conversation_.reliable() || (!work.AwaitsResponse() && sent_ >= needed)) continue;
       result_.assumed.insert("responses that the capture lacks");
-      const Sighting response = StandIn(acknowledged_ - 1);
+      const ReplayFrame response = StandIn(acknowledged_ - 1);
       nic_.Feed(response, response);
       recovering_ = false;
       Pump();
@@ -264,7 +265,7 @@ class RequesterReplay {
     return true;
   }
 
-  void Deliver(const Sighting& response) {
+  void Deliver(const ReplayFrame& response) {
     const Position at = response.position;
     const bool is_data = !response.Is(Message::kAcknowledge);
     const bool is_nak = response.ack_kind() != AckKind::kAck;
@@ -292,7 +293,7 @@ class RequesterReplay {
     nic_.adapter().FireTimers();
   }
 
-  void CheckReaction(const Sighting& response, std::optional<Position> resent) {
+  void CheckReaction(const ReplayFrame& response, std::optional<Position> resent) {
     result_.compared.insert("completions");
     const bool goes_back =
         response.ack_kind() == AckKind::kRnrNak || (response.IsSequenceNak() && !recovering_);
@@ -314,8 +315,8 @@ class RequesterReplay {
   Result& result_;
   VirtualNic nic_;
 
-  const Sighting* cause_;  // The recorded frame that our requester is acting on.
-  uint64_t number_ = 0;    // How far the capture has come.
+  const ReplayFrame* cause_;  // The recorded frame that our requester is acting on.
+  uint64_t number_ = 0;       // How far the capture has come.
   roce::Time now_{};
   size_t released_ = 0;  // These three count works.
   size_t posted_ = 0;

@@ -25,11 +25,11 @@ constexpr uint32_t kFlushPlacement = 0x0F;
 constexpr uint32_t kFlushGlobal = 0x01;
 constexpr int64_t kUnbounded = int64_t{1} << 40;
 
-bool HasCode(const Sighting* nak, NakCode code) {
+bool HasCode(const ReplayFrame* nak, NakCode code) {
   return nak != nullptr && (nak->syndrome & 0x7F) == NakSyndrome(code);
 }
 
-bool TakesReceive(const Sighting& request) {
+bool TakesReceive(const ReplayFrame& request) {
   return request.info().Has(request.Is(Message::kSend) ? kFirst : roce::kImmediate);
 }
 
@@ -53,14 +53,14 @@ class ResponderReplay {
   void Run() {
     for (const Work& work : stretch_.works) Offer(work);
     ProvokeSequenceNak(stretch_.end());
-    for (const Sighting* response : stretch_.responses) {
+    for (const ReplayFrame* response : stretch_.responses) {
       if (!Judge(*response)) return;
     }
   }
 
  private:
   struct Reply {
-    Sighting frame;
+    ReplayFrame frame;
     std::vector<uint8_t> bytes;
   };
 
@@ -69,18 +69,18 @@ class ResponderReplay {
   // Playing the responder.
 
   void Offer(const Work& work) {
-    const std::span<const Sighting> responses = conversation_.ResponsesIn(work.first, work.end);
-    const auto fatal = std::ranges::find_if(responses, &Sighting::IsFatalNak);
+    const std::span<const ReplayFrame> responses = conversation_.ResponsesIn(work.first, work.end);
+    const auto fatal = std::ranges::find_if(responses, &ReplayFrame::IsFatalNak);
     fatal_nak_ = fatal == responses.end() ? nullptr : &*fatal;
     nic_.MapMemory(work.head->address, [this, &work](uint64_t index) {
       return conversation_.DataAt(work.first + index);
     });
-    if (const Sighting* data = conversation_.DataAt(work.first)) {
+    if (const ReplayFrame* data = conversation_.DataAt(work.first)) {
       nic_.SetAtomicWord(data->original);
       result_.assumed.insert("memory contents");
     }
     Position next = work.first;
-    for (const Sighting& request : conversation_.RequestsIn(work.first, work.end)) {
+    for (const ReplayFrame& request : conversation_.RequestsIn(work.first, work.end)) {
       if (request.position == next) {
         ProvokeSequenceNak(next);
         Prepare(work, request);
@@ -92,21 +92,21 @@ class ResponderReplay {
   }
 
   void ProvokeSequenceNak(Position at) {
-    if (std::ranges::none_of(conversation_.ResponsesAt(at), &Sighting::IsSequenceNak)) return;
+    if (std::ranges::none_of(conversation_.ResponsesAt(at), &ReplayFrame::IsSequenceNak)) return;
     result_.assumed.insert("which requests were lost");
-    const std::span<const Sighting> later = conversation_.RequestsIn(at + 1, INT64_MAX);
+    const std::span<const ReplayFrame> later = conversation_.RequestsIn(at + 1, INT64_MAX);
     if (!later.empty()) Feed(later.front());
   }
 
   // Puts the responder in the state in which the recorded one met this request.
-  void Prepare(const Work& work, const Sighting& request) {
+  void Prepare(const Work& work, const ReplayFrame& request) {
     if (HasCode(fatal_nak_, NakCode::kInvalidRequest) && fatal_nak_->position == request.position) {
       result_.assumed.insert("the cause of a fatal NAK");
       nic_.qp().Modify({.access = 0}, roce::kAttrAccess);
     }
     if (!TakesReceive(request)) return;
     result_.assumed.insert("posted receives");
-    for (const Sighting& response : conversation_.ResponsesAt(request.position)) {
+    for (const ReplayFrame& response : conversation_.ResponsesAt(request.position)) {
       if (response.ack_kind() != AckKind::kRnrNak) continue;
       result_.assumed.insert("RNR timer");
       const auto timer = static_cast<uint8_t>(response.syndrome & 0x1F);
@@ -137,7 +137,7 @@ class ResponderReplay {
     return HasCode(fatal_nak_, NakCode::kRemoteAccess) ? kNoKey : nic_.open_key();
   }
 
-  void Feed(const Sighting& request) {
+  void Feed(const ReplayFrame& request) {
     roce::Headers headers = request;
     headers.ack_request = true;
     headers.xrc_srq = VirtualNic::kXrcSrq;
@@ -151,12 +151,12 @@ class ResponderReplay {
       headers.rkey = KeyFor(request.rkey);
     }
     nic_.Feed(headers, request);
-    while (const Sighting* reply = nic_.NextFrame(request.position)) Keep(*reply);
+    while (const ReplayFrame* reply = nic_.NextFrame(request.position)) Keep(*reply);
     while (nic_.Poll()) {
     }
   }
 
-  void Keep(const Sighting& reply) {
+  void Keep(const ReplayFrame& reply) {
     if (reply.info().Has(roce::kAeth)) msn_ = reply.msn;
     if (reply.IsFatalNak() && !refusal_) refusal_ = reply;
     if (conversation_.ResponsesAt(reply.position).empty() && !reply.IsFatalNak()) return;
@@ -166,13 +166,13 @@ class ResponderReplay {
 
   // Judging the recorded one.
 
-  static bool OfOneKind(const Sighting& one, const Sighting& other) {
+  static bool OfOneKind(const ReplayFrame& one, const ReplayFrame& other) {
     return one.opcode == other.opcode && one.ack_kind() == other.ack_kind() &&
            one.IsSequenceNak() == other.IsSequenceNak();
   }
 
   // Our reply of the same kind. A repeated response is held against our answer to a repeat.
-  const Reply* Counterpart(const Sighting& recorded) {
+  const Reply* Counterpart(const ReplayFrame& recorded) {
     // NICs differ in the packet at which they refuse a message.
     const bool refused_alike =
         recorded.IsFatalNak() && refusal_ &&
@@ -190,14 +190,14 @@ class ResponderReplay {
   }
 
   // Whether something that the capture can't show would account for a response that we never send.
-  bool HasHiddenCause(const Sighting& recorded) const {
+  bool HasHiddenCause(const ReplayFrame& recorded) const {
     const Work& work = stretch_.WorkAt(recorded.position);
     if (refusal_ && refusal_->position <= recorded.position) return false;
     if (recorded.IsSequenceNak()) {
       return conversation_.RequestsIn(recorded.position + 1, INT64_MAX).empty();
     }
     if (recorded.ack_kind() == AckKind::kRnrNak) {  // A page fault under on-demand paging.
-      const std::span<const Sighting> requests = conversation_.RequestsAt(recorded.position);
+      const std::span<const ReplayFrame> requests = conversation_.RequestsAt(recorded.position);
       return requests.empty() || !TakesReceive(requests.front());
     }
     if (HasCode(&recorded, NakCode::kRemoteAccess)) {
@@ -219,7 +219,7 @@ class ResponderReplay {
   }
 
   // Whether a response fits a request that the capture missed: the first one, or one for the rest.
-  bool AnswersMissedRead(const Sighting& response, const Work& read) const {
+  bool AnswersMissedRead(const ReplayFrame& response, const Work& read) const {
     const uint64_t left = read.length - (response.position - read.first) * conversation_.mtu;
     if (response.payload_bytes != std::min<uint64_t>(left, conversation_.mtu) ||
         response.info().Has(roce::kLast) != (response.position + 1 == read.end)) {
@@ -231,7 +231,7 @@ class ResponderReplay {
 
   // The MSNs that we might have put in a reply. The responder may have gone on to later requests by
   // the time it answers a read or a repeat, and may count a read only once it has been answered.
-  std::pair<int64_t, int64_t> MsnRange(const Sighting& recorded, const Sighting& ours) const {
+  std::pair<int64_t, int64_t> MsnRange(const ReplayFrame& recorded, const ReplayFrame& ours) const {
     const bool is_ack = recorded.Is(Message::kAcknowledge);
     const bool may_lag = recorded.Is(Message::kReadResponse);
     int64_t most = ours.msn;
@@ -250,7 +250,7 @@ class ResponderReplay {
 
   // A capture may start at any MSN, so what must hold is that one offset from ours fits them all.
   // Returns the nearest MSN that would fit.
-  uint32_t FitMsn(const Sighting& recorded, const Sighting& ours) {
+  uint32_t FitMsn(const ReplayFrame& recorded, const ReplayFrame& ours) {
     const auto [least, most] = MsnRange(recorded, ours);
     const uint32_t ahead = recorded.msn - ours.msn;
     if (!first_offset_) first_offset_ = ahead;
@@ -267,24 +267,24 @@ class ResponderReplay {
   }
 
   // What to show beside a response that we never send: our last word on its request.
-  const Sighting* Instead(const Sighting& recorded) {
+  const ReplayFrame* Instead(const ReplayFrame& recorded) {
     if (refusal_ && refusal_->position <= recorded.position) return &*refusal_;
     const std::vector<Reply>& replies = replies_[recorded.position];
     return replies.empty() ? nullptr : &replies.back().frame;
   }
 
   // False at a difference.
-  bool Judge(const Sighting& recorded) {
+  bool Judge(const ReplayFrame& recorded) {
     const Reply* reply = Counterpart(recorded);
     if (reply == nullptr && HasHiddenCause(recorded)) return true;
     ++result_.responses_compared;
-    const Sighting* sent = reply != nullptr ? &reply->frame : Instead(recorded);
+    const ReplayFrame* sent = reply != nullptr ? &reply->frame : Instead(recorded);
     if (sent == nullptr) {
       result_.Report(
           Contrast(kResponder, recorded, nullptr, "our responder sends nothing at this PSN"));
       return false;
     }
-    Sighting ours = *sent;
+    ReplayFrame ours = *sent;
     if (reply != nullptr && recorded.IsFatalNak()) ours.psn = recorded.psn;
     // A NIC may count the request that it refuses.
     const bool has_msn = recorded.info().Has(roce::kAeth) && !recorded.IsFatalNak();
@@ -298,7 +298,7 @@ class ResponderReplay {
     Difference difference = Contrast(kResponder, recorded, &ours, "");
     if (ours.IsFatalNak()) {
       const bool as_recorded =
-          std::ranges::any_of(conversation_.ResponsesAt(ours.position), &Sighting::IsFatalNak);
+          std::ranges::any_of(conversation_.ResponsesAt(ours.position), &ReplayFrame::IsFatalNak);
       difference.summary =
           as_recorded && reply == nullptr
               ? StrCat("our responder sends nothing more after its NAK of PSN ", sent->psn.value())
@@ -314,12 +314,12 @@ class ResponderReplay {
   Result& result_;
   VirtualNic nic_;
   uint32_t window_key_;
-  std::map<uint32_t, uint32_t> regions_;  // Our key for each rkey of --setup.
-  const Sighting* fatal_nak_ = nullptr;   // Recorded for the work on offer.
+  std::map<uint32_t, uint32_t> regions_;    // Our key for each rkey of --setup.
+  const ReplayFrame* fatal_nak_ = nullptr;  // Recorded for the work on offer.
   std::pair<Position, uint8_t> rnr_offered_ = {INT64_MIN, 0};
 
   std::map<Position, std::vector<Reply>> replies_;
-  std::optional<Sighting> refusal_;  // Our fatal NAK.
+  std::optional<ReplayFrame> refusal_;  // Our fatal NAK.
   uint32_t msn_ = 0;
   std::vector<uint32_t> msns_;  // Ours after each work.
   std::optional<int64_t> first_offset_;

@@ -15,45 +15,45 @@ struct FieldInfo {
   std::string_view name;
   uint16_t header;  // The traits that bring it, or 0 for the BTH.
   Form form;
-  uint64_t (*get)(const Sighting&);
+  uint64_t (*get)(const ReplayFrame&);
 };
 
 template <auto kMember>
-uint64_t Get(const Sighting& frame) {
+uint64_t Get(const ReplayFrame& frame) {
   return frame.*kMember;
 }
 
 // The credit count of an ACK is the responder's own affair.
-uint64_t SyndromeOf(const Sighting& frame) {
+uint64_t SyndromeOf(const ReplayFrame& frame) {
   return roce::AckKindOf(frame.syndrome) == roce::AckKind::kAck ? 0 : frame.syndrome & 0x7F;
 }
 
-uint64_t PsnOf(const Sighting& frame) { return frame.psn.value(); }
+uint64_t PsnOf(const ReplayFrame& frame) { return frame.psn.value(); }
 
 using enum Form;
 constexpr FieldInfo kFields[] = {
-    {"opcode", 0, kOpcode, Get<&Sighting::opcode>},
+    {"opcode", 0, kOpcode, Get<&ReplayFrame::opcode>},
     {"PSN", 0, kDecimal, PsnOf},
-    {"destination QP", 0, kDecimal, Get<&Sighting::destination_qp>},
-    {"payload length", 0, kDecimal, Get<&Sighting::payload_bytes>},
-    {"padding", 0, kDecimal, Get<&Sighting::pad>},
-    {"Q_Key", roce::kDeth, kHex, Get<&Sighting::queue_key>},
-    {"source QP", roce::kDeth, kDecimal, Get<&Sighting::source_qp>},
-    {"XRC SRQ", roce::kXrcEth, kDecimal, Get<&Sighting::xrc_srq>},
-    {"flush type", roce::kFeth, kHex, Get<&Sighting::flush>},
-    {"address", roce::kReth | roce::kAtomicEth, kHex, Get<&Sighting::address>},
-    {"rkey", roce::kReth | roce::kAtomicEth, kHex, Get<&Sighting::rkey>},
-    {"DMA length", roce::kReth, kDecimal, Get<&Sighting::length>},
-    {"operand", roce::kAtomicEth, kHex, Get<&Sighting::swap_or_add>},
-    {"comparand", roce::kAtomicEth, kHex, Get<&Sighting::compare>},
+    {"destination QP", 0, kDecimal, Get<&ReplayFrame::destination_qp>},
+    {"payload length", 0, kDecimal, Get<&ReplayFrame::payload_bytes>},
+    {"padding", 0, kDecimal, Get<&ReplayFrame::pad>},
+    {"Q_Key", roce::kDeth, kHex, Get<&ReplayFrame::queue_key>},
+    {"source QP", roce::kDeth, kDecimal, Get<&ReplayFrame::source_qp>},
+    {"XRC SRQ", roce::kXrcEth, kDecimal, Get<&ReplayFrame::xrc_srq>},
+    {"flush type", roce::kFeth, kHex, Get<&ReplayFrame::flush>},
+    {"address", roce::kReth | roce::kAtomicEth, kHex, Get<&ReplayFrame::address>},
+    {"rkey", roce::kReth | roce::kAtomicEth, kHex, Get<&ReplayFrame::rkey>},
+    {"DMA length", roce::kReth, kDecimal, Get<&ReplayFrame::length>},
+    {"operand", roce::kAtomicEth, kHex, Get<&ReplayFrame::swap_or_add>},
+    {"comparand", roce::kAtomicEth, kHex, Get<&ReplayFrame::compare>},
     {"syndrome", roce::kAeth, kSyndrome, SyndromeOf},
-    {"MSN", roce::kAeth, kDecimal, Get<&Sighting::msn>},
-    {"atomic result", roce::kAtomicAckEth, kHex, Get<&Sighting::original>},
-    {"immediate", roce::kImmediate, kHex, Get<&Sighting::immediate>},
-    {"invalidated key", roce::kIeth, kHex, Get<&Sighting::invalidate_key>},
+    {"MSN", roce::kAeth, kDecimal, Get<&ReplayFrame::msn>},
+    {"atomic result", roce::kAtomicAckEth, kHex, Get<&ReplayFrame::original>},
+    {"immediate", roce::kImmediate, kHex, Get<&ReplayFrame::immediate>},
+    {"invalidated key", roce::kIeth, kHex, Get<&ReplayFrame::invalidate_key>},
 };
 
-bool Carries(const Sighting* frame, const FieldInfo& field) {
+bool Carries(const ReplayFrame* frame, const FieldInfo& field) {
   return frame != nullptr &&
          (field.header == 0 || (frame->has_headers && frame->info().Has(field.header)));
 }
@@ -69,7 +69,7 @@ std::string SyndromeName(uint8_t syndrome) {
   return StrCat("reserved 0x", absl::Hex(syndrome));
 }
 
-std::string Text(const Sighting* frame, const FieldInfo& field) {
+std::string Text(const ReplayFrame* frame, const FieldInfo& field) {
   if (!Carries(frame, field)) return "-";
   const uint64_t value = field.get(*frame);
   if (field.form == kOpcode) return roce::OpcodeName(frame->opcode);
@@ -78,7 +78,7 @@ std::string Text(const Sighting* frame, const FieldInfo& field) {
 }
 
 // The first offset at which both payloads hold a byte and differ.
-std::optional<size_t> FirstOddByte(const Sighting& one, const Sighting& other) {
+std::optional<size_t> FirstOddByte(const ReplayFrame& one, const ReplayFrame& other) {
   const auto [here, there] = std::ranges::mismatch(one.payload, other.payload);
   if (here == one.payload.end() || there == other.payload.end()) return std::nullopt;
   return here - one.payload.begin();
@@ -86,9 +86,10 @@ std::optional<size_t> FirstOddByte(const Sighting& one, const Sighting& other) {
 
 }  // namespace
 
-bool Agree(const Sighting& recorded, const Sighting& ours, bool same_payload, Result& result) {
+bool Agree(const ReplayFrame& recorded, const ReplayFrame& ours, bool same_payload,
+           Result& result) {
   for (const FieldInfo& field : kFields) {
-    if (!Carries(&recorded, field) || field.get == Get<&Sighting::msn>) continue;
+    if (!Carries(&recorded, field) || field.get == Get<&ReplayFrame::msn>) continue;
     result.compared.insert(field.name);
     if (field.get(recorded) != field.get(ours)) return false;
   }
@@ -97,7 +98,7 @@ bool Agree(const Sighting& recorded, const Sighting& ours, bool same_payload, Re
   return !FirstOddByte(recorded, ours);
 }
 
-Difference Contrast(const std::string& role, const Sighting& recorded, const Sighting* ours,
+Difference Contrast(const std::string& role, const ReplayFrame& recorded, const ReplayFrame* ours,
                     const std::string& summary) {
   Difference difference = {role, recorded.number, summary};
   const auto add = [&](const std::string& name, const std::string& left, const std::string& right) {

@@ -47,13 +47,13 @@ struct Result {
   }
 };
 
-// Compares two frames in all that the protocol leaves no freedom in, but for the MSN, whose bounds
+// Compares two frames in all that the protocol prescribes, but for the MSN, whose bounds
 // the caller knows. `same_payload` is false where memory may have changed in between.
-bool Agree(const Sighting& recorded, const Sighting& ours, bool same_payload, Result& result);
+bool Agree(const ReplayFrame& recorded, const ReplayFrame& ours, bool same_payload, Result& result);
 
 // Two frames side by side. `ours` is null if we sent none. An empty `summary` names the first field
 // that differs.
-Difference Contrast(const std::string& role, const Sighting& recorded, const Sighting* ours,
+Difference Contrast(const std::string& role, const ReplayFrame& recorded, const ReplayFrame* ours,
                     const std::string& summary);
 
 }  // namespace uroce::replay

@@ -72,7 +72,7 @@ VirtualNic::VirtualNic(const Conversation& conversation, const Stretch& stretch,
                 .path = path_});
 }
 
-void VirtualNic::Feed(const roce::Headers& headers, const Sighting& source) {
+void VirtualNic::Feed(const roce::Headers& headers, const ReplayFrame& source) {
   incoming_ = source.payload;
   incoming_.resize(source.payload_bytes);
   roce::Packet packet = {headers, Reversed(path_.envelope)};
@@ -94,7 +94,7 @@ uint8_t* VirtualNic::Reserve(size_t bytes, roce::FrameKind /*kind*/) {
   return outgoing_.data();
 }
 
-const Sighting* VirtualNic::NextFrame(Position near) {
+const ReplayFrame* VirtualNic::NextFrame(Position near) {
   while (!sent_ && adapter_.Transmit(1)) {
   }
   if (!std::exchange(sent_, false)) return nullptr;
@@ -125,7 +125,7 @@ bool VirtualNic::Fetch(uint8_t* to, const uint8_t* memory, size_t size) {
   std::fill_n(to, size, 0);
   const uint64_t offset = reinterpret_cast<uintptr_t>(memory) - memory_base_;
   const size_t skipped = offset % path_.datagram_mtu;
-  const Sighting* frame = frame_at_ ? frame_at_(offset / path_.datagram_mtu) : nullptr;
+  const ReplayFrame* frame = frame_at_ ? frame_at_(offset / path_.datagram_mtu) : nullptr;
   if (frame != nullptr && skipped < frame->payload.size()) {
     std::copy_n(&frame->payload[skipped], std::min(size, frame->payload.size() - skipped), to);
   }

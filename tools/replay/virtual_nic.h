@@ -29,7 +29,7 @@ class VirtualNic : roce::Host, roce::Link, roce::Dma {
   const std::string& explanation() const { return explanation_; }
 
   // Memory is the payloads of recorded frames, one for each MTU from `base` on.
-  void MapMemory(uint64_t base, std::function<const Sighting*(uint64_t index)> frame_at) {
+  void MapMemory(uint64_t base, std::function<const ReplayFrame*(uint64_t index)> frame_at) {
     memory_base_ = base;
     frame_at_ = std::move(frame_at);
   }
@@ -37,9 +37,9 @@ class VirtualNic : roce::Host, roce::Link, roce::Dma {
   void SetAtomicWord(uint64_t value) { atomic_word_ = value; }
 
   // Hands over a frame from the peer. A payload that the capture cut is filled up with zeros.
-  void Feed(const roce::Headers& headers, const Sighting& source);
+  void Feed(const roce::Headers& headers, const ReplayFrame& source);
   // The next frame that we send, with its position near `near`. It lasts until the next call.
-  const Sighting* NextFrame(Position near);
+  const ReplayFrame* NextFrame(Position near);
   // That frame as it would be on the wire.
   std::vector<uint8_t> LastFrameBytes() const;
   std::optional<roce::Completion> Poll();
@@ -69,13 +69,13 @@ class VirtualNic : roce::Host, roce::Link, roce::Dma {
   roce::QueuePair* qp_ = nullptr;
   uint32_t open_key_ = 0;
   uint64_t memory_base_ = 0;
-  std::function<const Sighting*(uint64_t)> frame_at_;
+  std::function<const ReplayFrame*(uint64_t)> frame_at_;
   uint64_t atomic_word_ = 0;
   std::string explanation_;
   std::vector<uint8_t> incoming_;
   std::vector<uint8_t> outgoing_;
   bool sent_ = false;
-  Sighting frame_;
+  ReplayFrame frame_;
 };
 
 }  // namespace uroce::replay
