@@ -63,13 +63,45 @@ def test_each_run_chooses_its_level_and_file(lab, engine):
     assert engine.status()["options"] == "none"
 
 
+def test_a_json_log_has_codes_numbers_and_the_same_words(lab, engine):
+    log = lab.local.folder / "log.jsonl"
+    run = start(lab, engine, "overruns:7", "--log", log.name, "--log-format", "json")
+    assert run.wait().stderr == ""
+    target, writer, *rest = map(json.loads, log.read_text().splitlines())
+    assert (target["code"], target["event"]) == ("async-error", "QP_ACCESS_ERR")
+    assert re.fullmatch(rf"QP {target['qp']}: QP_ACCESS_ERR: {OVERRUN} .*", target["message"])
+    assert {"program": "python3", "code": "send-failed", "status": "REM_ACCESS_ERR",
+            "length": 1000, "wr_id": "0x7"}.items() <= writer.items()
+    refusal, access, cause = writer["details"]
+    assert (refusal["peer_qp"], refusal["rkey"]) == (target["qp"], access["rkey"])
+    assert cause == {"code": "past-the-end", "bytes": 1, "object": "MR"}
+    assert {(line["code"], line["count"], line["details"][0]["code"]) for line in rest[-2:]} == \
+        {("left-out", 2, "async-error"), ("left-out", 2, "send-failed")}
+
+
+def test_json_lines_name_a_refused_verb_and_survive_any_program_name(engine):
+    # rping's address is not this machine's, which the engine finds out.
+    script = """exec -a $'a"\\\\\\xff' rping -s -a 192.0.2.1"""
+    result = engine.uroce("run", "--log-format", "json", "--", "bash", "-c", script, status=None)
+    line, = [json.loads(line) for line in result.stderr.splitlines() if line.startswith("{")]
+    assert (line["code"], line["verb"]) == ("verb-refused", "rdma_bind_addr")
+    assert line["message"].endswith(f"({line['errno']})")
+    assert line["program"] == 'a"\\\ufffd'
+
+
+def test_an_unknown_log_format_is_refused(engine):
+    result = engine.uroce("run", "--log-format", "xml", "--", "true", status=125)
+    assert "'xml' is neither text nor json" in result.stderr
+
+
 @ci
 def test_up_leaves_its_log_options_for_env_and_later_runs(lab):
     engine = lab.engine()
-    engine.uroce("up", "--log", "up.log")
+    engine.uroce("up", "--log", "up.log", "--log-format", "json")
     log = engine.host.folder / "up.log"
     assert f"export UROCE_LOG={log}\n" in engine.uroce("env").stdout
     assert engine.run("printenv", "UROCE_LOG").stdout == f"{log}\n"
+    assert engine.run("printenv", "UROCE_LOG_FORMAT").stdout == "json\n"
     other = engine.uroce("run", "--log", "other.log", "--", "printenv", "UROCE_LOG")
     assert other.stdout == f"{log.with_name('other.log')}\n"
 
