@@ -71,5 +71,6 @@ struct alignas(64) QpRecord {
   Gid peer_address;
   Reason failure;  // Why it went to the error state, if not on request.
 };
+static_assert(sizeof(QpRecord) == 768, "docs/diagnostics.md gives its size");
 
 }  // namespace uroce::roce
