@@ -142,7 +142,7 @@ class Reason {
 
   // Each clause is its row, the number of bytes of its values, and those.
   uint8_t size_ = 0;
-  std::array<uint8_t, 231> bytes_{};
+  std::array<uint8_t, 223> bytes_{};
 };
 static_assert(std::is_trivially_copyable_v<Reason>);
 
