@@ -38,7 +38,8 @@ FUZZERS = {
     "frames": Fuzzer(256),
     "cm": Fuzzer(384),
     # Its engine outlives each input, so leaks are looked for only at the end.
-    "control": Fuzzer(256, ("faults/language.cc", "pmd/ipc/settings/settings.cc"), (), ("-detect_leaks=0",)),
+    "control": Fuzzer(256, ("faults/language.cc", "pmd/ipc/settings/settings.cc"), (),
+                      ("-detect_leaks=0",)),
     "rdma_cm": Fuzzer(256),
     "captures": Fuzzer(4096, ("capture_file/marks.h",), MAGICS),
     "scripts": Fuzzer(1024, ("tools/conform/script.cc", "tools/conform/fields.cc",
