@@ -6,8 +6,8 @@ from harness import SOURCE
 
 PAGES = sorted([*SOURCE.glob("*.md"), *SOURCE.glob("docs/*.md"), SOURCE / "examples/README.md",
                 SOURCE / "pcaps/README.md"])
-FOLDERS = ("cmake|docs|examples|faults|packaging|pcaps|pmd|profiles|roce|"
-           "sim|tests|tools|verbs_provider")
+FOLDERS = ("capture_file|cmake|dev|docs|examples|faults|packaging|pcaps|pmd|profiles|roce|sim|"
+           "tests|tools|verbs_provider")
 SOURCE_PATH = re.compile(rf"(?<![\w/.$-])(?:{FOLDERS})/[\w./*-]*(?<!\.)")
 # Such as "`Refuse` or `Fail` in `verbs_provider/verbs/verb.h`".
 NAMES_IN_FILE = re.compile(r"((?:`\w+`(?:,| and| or)? )+)in `([\w/]+\.\w+)`")

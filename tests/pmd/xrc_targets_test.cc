@@ -17,7 +17,7 @@ class XrcTargetsTest : public testing::Test {
   void SetUp() override {
     for (const ProcessId id : {1, 2}) {
       const Descriptor file = CreateRingFile(65536);
-      processes_->Add(id, 0)->downlink = RingWriter(file);
+      processes_->AddLane(*processes_->Add(id, 0), RingWriter(file));
       targets_.srqs()[id] = {id, kDomain};
     }
     roce::QueuePair& qp = *targets_.Create(kTarget, kDomain).qp;
@@ -44,10 +44,10 @@ class XrcTargetsTest : public testing::Test {
 
   // Whether the process, while it polls, is woken as the first one dies and the target moves on.
   bool WakesAtHandOver(ProcessId id) {
-    const Doorbell& bell = processes_->Find(id)->bell;
+    const Doorbell& bell = processes_->Find(LaneId{id})->bell;
     bell.Arm(Attention::kOneSided);
     targets_.OnProcessGone(1);
-    return bell.Clear();
+    return bell.Sleep({});
   }
 
   roce::Counters counters_;
