@@ -8,6 +8,9 @@ uroce_sources(sources process runtime strict verbs)
 add_library(uroce-provider MODULE driver.cc ${sources})
 target_compile_definitions(uroce-provider PRIVATE UROCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(uroce-provider PRIVATE uroce_ipc uroce_json_line ${CMAKE_DL_LIBS})
+# A post passes through small functions of all three, which as one unit can be inlined.
+uroce_sources(post_path process runtime verbs)
+set_source_files_properties(${post_path} PROPERTIES UNITY_GROUP post_path)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/verbs/exports.map)
 target_link_options(uroce-provider PRIVATE -static-libstdc++ -Wl,--version-script=${exports}
                     -Wl,-z,defs -Wl,-z,now -Wl,-z,nodelete)

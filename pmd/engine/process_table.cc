@@ -31,7 +31,7 @@ Process* ProcessTable::Add(ProcessId id, pid_t pid) {
 
 Lane& ProcessTable::AddLane(Process& process, RingWriter downlink) {
   const uint32_t slot = process.first_slot + static_cast<uint32_t>(process.lanes.size());
-  board_.At(slot).counters = {};
+  board_.CountersOf(slot) = {};
   return process.lanes.emplace_back(Lane{slot, board_.BellOf(slot), std::move(downlink)});
 }
 
@@ -43,7 +43,7 @@ Lane* ProcessTable::Find(LaneId id) {
 
 roce::Counters ProcessTable::CountersOf(const Process& process) const {
   roce::Counters total;
-  for (const Lane& lane : process.lanes) total += board_.At(lane.slot).counters;
+  for (const Lane& lane : process.lanes) total += board_.CountersOf(lane.slot);
   return total;
 }
 

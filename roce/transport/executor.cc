@@ -161,10 +161,10 @@ Outcome Executor::PrepareWrite(const Packet& request) {
   }
   // The receive comes before the key, so that a bad key is reported through it, as on hardware.
   if (info.Has(kImmediate) && TakeReceive() != kDone) return kNotReady;
-  if (info.Has(kFirst) && !core_.environment.memory.Check(accessor(), write_range_, kRemoteWrite)) {
-    return RefuseAccess();
-  }
-  return kDone;
+  // A single packet is checked as it is placed, which is early enough.
+  Memory& memory = core_.environment.memory;
+  if (!info.Has(kFirst) || (info.Has(kLast) && memory.watcher() == nullptr)) return kDone;
+  return memory.Check(accessor(), write_range_, kRemoteWrite) ? kDone : RefuseAccess();
 }
 
 Outcome Executor::Execute(const Packet& request, uint64_t& original) {

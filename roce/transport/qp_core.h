@@ -75,6 +75,12 @@ struct QpCore {
     environment.counters.Add(counter, amount);
     diagnostics.record().counters.Add(counter, amount);
   }
+  void CountSent(size_t frame_bytes, size_t payload_bytes, uint32_t frames) const {
+    environment.sent_wire_bytes += (frame_bytes + kWireOverheadBytes) * frames;
+    diagnostics.Count(Detail::kTxFrameBytes, frame_bytes * frames);
+    Count(Counter::kTxPackets, frames);
+    Count(Counter::kTxPayloadBytes, payload_bytes * frames);
+  }
   void Fail(Failure kind) { failure = kind > failure ? kind : failure; }
   void Raise(AsyncEvent event) const { environment.host.Raise(event, config.owner); }
   void Explain(const Reason& reason) const { diagnostics.Explain(reason); }
@@ -98,10 +104,7 @@ struct QpCore {
       return SendResult::kIdle;
     }
     via.Commit(bytes, kind, config.number);
-    environment.sent_wire_bytes += bytes + kWireOverheadBytes;
-    diagnostics.Count(Detail::kTxFrameBytes, bytes);
-    Count(Counter::kTxPackets);
-    Count(Counter::kTxPayloadBytes, payload_bytes);
+    CountSent(bytes, payload_bytes, 1);
     return SendResult::kMore;
   }
 };

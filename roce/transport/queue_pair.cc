@@ -234,6 +234,11 @@ SendResult QueuePair::SendOne(Link& link) {
   return result;
 }
 
+uint32_t QueuePair::SendBatch(Link& link, uint32_t most) {
+  const bool may = most > 1 && requester_.MayBatch() && pacing_ == nullptr && !OwesReplies();
+  return may ? requester_.SendBatch(link, most) : 0;
+}
+
 inline SendResult QueuePair::SendFromEitherHalf(Link& link) {
   // The halves take turns, so that a long read response does not hold up this side's requests.
   const bool respond =

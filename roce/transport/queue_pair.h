@@ -67,6 +67,7 @@ class QueuePair {
   bool Accepts(const Packet& packet);
   Link* NextLink();
   SendResult SendOne(Link& link);
+  uint32_t SendBatch(Link& link, uint32_t most);
   SendResult SendFromEitherHalf(Link& link);
   bool OnTimer();
 

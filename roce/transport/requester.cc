@@ -221,6 +221,21 @@ Headers Requester::HeadersFor(const SendWork& work, uint32_t index) const {
       .invalidate_key = work.immediate_or_key};
 }
 
+FrameKind Requester::KindOf(const SendWork& work) {
+  if (work.path != nullptr) return FrameKind::kDatagram;
+  const bool one_sided = work.opcode == SendOpcode::kWrite || work.info->awaits_response;
+  return one_sided ? FrameKind::kOneSided : FrameKind::kMessage;
+}
+
+bool Requester::FetchPayload(uint64_t index, const Accessor& accessor, uint64_t offset,
+                             MutableBytes payload) {
+  if ((queue_[index].flags & kInline) == 0) {
+    return core_.environment.memory.Gather(accessor, queue_.SgesOf(index), offset, payload);
+  }
+  std::copy_n(queue_.InlineDataOf(index) + offset, payload.size(), payload.data());
+  return true;
+}
+
 SendResult Requester::SendPacket(Link& link, SendWork& work) {
   UROCE_ASSERT(work.first_packet <= next_ && next_ < work.end_packet());
   const auto index = static_cast<uint32_t>(next_ - work.first_packet);
@@ -234,22 +249,15 @@ SendResult Requester::SendPacket(Link& link, SendWork& work) {
   const auto fill = [&](MutableBytes payload) {
     if (work.opcode == SendOpcode::kAtomicWrite) {
       StoreRaw(payload.data(), work.swap_or_add);
-    } else if ((work.flags & kInline) != 0) {
-      std::copy_n(queue_.InlineDataOf(sending_) + offset, payload.size(), payload.data());
-    } else if (!memory.Gather(core_.accessor(), queue_.SgesOf(sending_), offset, payload)) {
+    } else if (!FetchPayload(sending_, core_.accessor(), offset, payload)) {
       MarkFailed(work, WorkStatus::kLocalProtection, memory.LastFault());
       return false;
     }
     return true;
   };
-  FrameKind kind = FrameKind::kDatagram;
-  if (work.path != nullptr) {
+  if (work.path != nullptr)
     core_.builder = FrameBuilder(core_.EnvelopeFor(*work.path, work.remote_qp));
-  } else {
-    const bool one_sided = work.opcode == SendOpcode::kWrite || work.info->awaits_response;
-    kind = one_sided ? FrameKind::kOneSided : FrameKind::kMessage;
-  }
-  const SendResult result = core_.Emit(link, core_.builder, headers, kind, size, fill);
+  const SendResult result = core_.Emit(link, core_.builder, headers, KindOf(work), size, fill);
   if (result == SendResult::kMore) AfterPacket(work, headers.ack_request);
   return result;
 }

@@ -8,7 +8,8 @@ namespace uroce::roce {
 bool CanSend(QpType type, SendOpcode opcode);
 
 // The sending half of a QP. requester.cc turns work into packets and completes it;
-// requester_recovery.cc deals with responses, and with their absence.
+// requester_batches.cc does the first for many small requests at once; requester_recovery.cc deals
+// with responses, and with their absence.
 //
 // Packets are numbered by a 64-bit position whose low 24 bits are the PSN, so nothing here wraps.
 class Requester {
@@ -34,6 +35,9 @@ class Requester {
   // The request that the next packet belongs to, or null if none can be sent now.
   SendWork* NextWork();
   SendResult SendOne(Link& link);
+  bool MayBatch();
+  // Sends up to `most` requests, if MayBatch(). Returns how many.
+  uint32_t SendBatch(Link& link, uint32_t most);
 
   void Receive(const Packet& response);
   // Returns false if the timer has to be held for a local peer.
@@ -57,6 +61,9 @@ class Requester {
   void Start(SendWork& work);
   void CheckLocally(SendWork& work);
   Headers HeadersFor(const SendWork& work, uint32_t index) const;
+  static FrameKind KindOf(const SendWork& work);
+  bool FetchPayload(uint64_t index, const Accessor& accessor, uint64_t offset,
+                    MutableBytes payload);
   SendResult SendPacket(Link& link, SendWork& work);
   void AfterPacket(const SendWork& work, bool wants_response);
   void Retire();

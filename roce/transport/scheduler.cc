@@ -47,7 +47,8 @@ bool Scheduler::Serve(Link& link, uint32_t packets) {
     QueuePair& qp = *link.waiting_.front();
     UROCE_ASSERT(qp.waiting_on_ == &link);
     const uint32_t turn = std::min(packets, kPacketsPerTurn);
-    uint32_t sent = 0;
+    // A batch is of small packets, so it may be longer than a turn.
+    uint32_t sent = qp.SendBatch(link, packets);
     SendResult result = SendResult::kMore;
     while (sent < turn && (result = qp.SendOne(link)) == SendResult::kMore) ++sent;
     // A QP that found the link full keeps its place until it has sent something.

@@ -21,6 +21,13 @@ class FrameBuilder {
   // Writes all of a frame of FrameBytes() but its payload, and returns where that belongs.
   // The ICRC is left zero, as with checksum offload: see SealFrame().
   uint8_t* Write(uint8_t* frame, const Headers& headers, size_t payload_bytes) const;
+  // Gives a copy of a send or a write of one packet another PSN and, if it has one, remote address.
+  void Renumber(uint8_t* frame, const Headers& model, Psn psn, uint64_t address) const {
+    const OpcodeInfo& info = model.info();
+    uint8_t* bth = frame + size_;
+    Store32(bth + 8, (model.ack_request ? 1U << 31 : 0) | psn.value());
+    if (info.Has(kReth)) Store64(bth + kBthBytes + (info.Has(kXrcEth) ? 4 : 0), address);
+  }
   // Writes all of a CNP, which has FrameBytes(kCnpOpcode, kCnpReservedBytes).
   void WriteCnp(uint8_t* frame, uint32_t destination_qp) const;
 

@@ -47,7 +47,7 @@ class XrcTargetsTest : public testing::Test {
     const Doorbell& bell = processes_->Find(LaneId{id})->bell;
     bell.Arm(Attention::kOneSided);
     targets_.OnProcessGone(1);
-    return bell.Sleep({});
+    return bell.TakeRung() != 0;
   }
 
   roce::Counters counters_;

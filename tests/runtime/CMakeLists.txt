@@ -1,5 +1,5 @@
 # The parts of the provider that need no engine.
-add_executable(runtime_tests event_queue_test.cc hash_test.cc
+add_executable(runtime_tests event_queue_test.cc hash_test.cc wake_policy_test.cc
                              ${PROJECT_SOURCE_DIR}/verbs_provider/runtime/event_queue.cc
                              ${PROJECT_SOURCE_DIR}/verbs_provider/runtime/wake_policy.cc
                              ${PROJECT_SOURCE_DIR}/verbs_provider/strict/hash.cc)

@@ -55,7 +55,8 @@ class RingThreadsTest : public testing::TestWithParam<bool> {
       own.Arm(Attention::kAnything);
       if (done()) break;
       const roce::Time give_up = Now() + kHang;
-      if (!own.Sleep(give_up) && Now() >= give_up) return false;
+      own.Sleep(give_up);
+      if (own.TakeRung() == 0 && Now() >= give_up) return false;
     }
     return true;
   }
@@ -90,11 +91,10 @@ class RingThreadsTest : public testing::TestWithParam<bool> {
   Descriptor file_ = CreateRingFile(kCapacity);
   RingWriter writer_{file_};
   RingReader reader_{file_};
-  Doorbell::Napping napping_{};
-  Doorbell::State writers_slot_{};
-  Doorbell::State readers_slot_{};
-  Doorbell writers_bell_{writers_slot_, napping_};
-  Doorbell readers_bell_{readers_slot_, napping_};
+  Doorbell::States writers_states_{};
+  Doorbell::States readers_states_{};
+  Doorbell writers_bell_{writers_states_, 0};
+  Doorbell readers_bell_{readers_states_, 0};
 };
 
 TEST_P(RingThreadsTest, EveryRecordArrivesWholeAndInOrder) {

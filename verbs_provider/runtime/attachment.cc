@@ -28,11 +28,9 @@ uint64_t RandomSeed() {
   return seed;
 }
 
-// Too few for the program, its peer and an engine at each end of the wire.
-bool HasFewCores() {
-  constexpr int kEnough = 4;
+uint32_t CountCores() {
   cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) < kEnough;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
 }
 
 }  // namespace
@@ -56,7 +54,7 @@ int Attachment::Attach(const std::string& engine_name) {
   engine.Reset(std::move(control));
   notices.Reset(pmd::Channel(std::move(files[File::kNotices])));
   settings = *std::move(given);
-  few_cores = HasFewCores();
+  cores = CountCores();
   through_engine = settings.HasWire() || !settings.BypassesEngine();
   may_lose_frames = settings.HasWire() || !settings.faults.empty();
   keys = std::make_shared<SharedKeyTable>(RandomSeed());

@@ -10,7 +10,6 @@
 #include "pmd/ipc/settings/settings.h"
 #include "roce/memory/key_table.h"
 #include "verbs_provider/runtime/engine_client.h"
-#include "verbs_provider/runtime/wake_policy.h"
 
 namespace uroce::verbs_provider {
 
@@ -19,10 +18,6 @@ struct Attachment {
   // Returns 0 or an errno.
   int Attach(const std::string& engine_name);
 
-  Surroundings surroundings() const {
-    return {through_engine.load(std::memory_order_relaxed), settings.HasWire() && few_cores,
-            settings.HasWire() || settings.real_timeouts};
-  }
   bool dead() const { return failed.load(std::memory_order_relaxed); }
 
   EngineClient engine;
@@ -30,7 +25,7 @@ struct Attachment {
   pmd::ProcessId id = 0;
   uint32_t devices = 0;
   pmd::Settings settings;  // As they were when this process attached.
-  bool few_cores = false;
+  uint32_t cores = 1;      // That the process may use.
   pmd::BoardMapping board;
   pmd::QpRecordTable qp_records{{}};
   std::shared_ptr<roce::KeyTable> keys;

@@ -8,7 +8,7 @@
 namespace uroce::verbs_provider {
 namespace {
 
-constexpr size_t kReceiveBurst = 64;
+constexpr size_t kReceiveBurst = 256;
 constexpr size_t kEverything = std::numeric_limits<size_t>::max();
 // Replies leave, and room is handed back, this often within a burst, so that both ends work at
 // once.
@@ -41,7 +41,7 @@ void Datapath::ReadClock() {
 
 bool Datapath::Transmit() {
   if (dead()) return false;
-  const bool moved = adapter_.HasBacklog() && adapter_.Transmit();
+  const bool moved = adapter_.HasBacklog() && adapter_.Transmit(policy_.PacketsPerBurst());
   if (port_.control_records_owed) outbound_.SendControlRecords();
   if (borrowed_.HasWork()) borrowed_.Settle();
   return moved;
@@ -70,14 +70,13 @@ void Datapath::CatchUp() {
 bool Datapath::Receive(size_t records_per_ring) {
   bool received = false;
   for (Inlet& inlet : inlets_) {
-    inlet.ring.PrefetchNext();
     if (inlet.ring.Refresh()) received |= Receive(inlet, records_per_ring);
   }
   return received;
 }
 
 bool Datapath::Receive(Inlet& inlet, size_t most) {
-  roce::Packet packet;
+  roce::Packet packet = roce::kBlankPacket;
   bool is_write = false;
   size_t count = 0;
   size_t unreleased_bytes = 0;
@@ -98,10 +97,9 @@ bool Datapath::Receive(Inlet& inlet, size_t most) {
   if (count == 0) return false;
   // A send between two programs that poll wakes nobody, and is quicker with its ACK ahead. The
   // probe of a peer whose ACK timer has expired is echoed behind the ACKs that wait.
-  const bool wakes = is_write || port_.attachment.surroundings().through_engine;
+  const bool wakes = is_write || port_.attachment.through_engine;
   Release(inlet, wakes && most != kEverything && outbound_.HasStagedAck() &&
                      policy_.OnRequests(port_.now, count));
-  records_taken_ += count;
   return true;
 }
 

@@ -6,6 +6,7 @@
 #include "verbs_provider/runtime/borrowed_targets.h"
 #include "verbs_provider/runtime/outbound.h"
 #include "verbs_provider/runtime/transport_host.h"
+#include "verbs_provider/runtime/wake_policy.h"
 
 namespace uroce::verbs_provider {
 
@@ -26,8 +27,7 @@ class Datapath {
   const Outbound& outbound() const { return outbound_; }
   roce::Time now() const { return port_.now; }
   void ReadClock();
-  // How many records it has ever taken from its rings.
-  uint64_t records_taken() const { return records_taken_; }
+  bool woke_reader() const { return port_.woke_reader; }
 
   // These return whether anything moved. Each does a bounded amount of work.
   bool Transmit();
@@ -73,7 +73,6 @@ class Datapath {
   GuardedDma dma_;
   roce::Adapter adapter_;
   BorrowedTargets borrowed_{adapter_, outbound_.uplink().outlet()};
-  uint64_t records_taken_ = 0;
 };
 
 }  // namespace uroce::verbs_provider

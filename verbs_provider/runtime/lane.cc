@@ -12,17 +12,7 @@ Lane::Lane(Attachment& attachment, uint32_t index, uint32_t slot, EngineRings ri
       index_(index),
       bell_(attachment.board.BellOf(slot)),
       group_(&group),
-      datapath_(attachment, index, attachment.board.At(slot).counters, std::move(rings), policy_) {}
-
-int Lane::Start() {
-  return thread_.Start([this] { RunThread(); });
-}
-
-void Lane::Stop() {
-  stopping_ = true;
-  bell_.Kick();
-  thread_.Join();
-}
+      datapath_(attachment, index, attachment.board.CountersOf(slot), std::move(rings), policy_) {}
 
 void Lane::MoveTo(LaneGroup& group) {
   std::erase(this->group().lanes, this);
@@ -64,11 +54,11 @@ void Lane::LetProgramBlock() {
   HandOver();
 }
 
-void Lane::AfterPost(bool read_late) {
+void Lane::AfterPost(bool may_wait, bool read_late) {
   if (read_late) [[unlikely]] {
     datapath_.ReadClock();
     policy_.HoldThread(datapath_.now());
-  } else {
+  } else if (!policy_.OnPost(may_wait, datapath_.woke_reader())) {
     datapath_.Transmit();
   }
   datapath_.ReleaseAcks(true);
@@ -79,30 +69,15 @@ bool Lane::HasArmedCq() const {
   return std::ranges::any_of(group().lanes, [](const Lane* lane) { return lane->armed_cqs_ > 0; });
 }
 
-void Lane::RunThread() {
-  for (roce::Time until{}; !stopping_ && !attachment_.dead();) {
-    const bool rung = bell_.Sleep(until);
-    // To wait for the lock would cost a program that polls a system call in each poll.
-    std::unique_lock lock(*this, std::try_to_lock);
-    until = lock.owns_lock() ? TakeTurn(lock, rung)
-                             : policy_.OnLaneBusy(pmd::Now(), rung, attachment_.surroundings());
-  }
-}
-
-roce::Time Lane::TakeTurn(std::unique_lock<Lane>& lock, bool rung) {
-  datapath_.ReadClock();
-  if (const auto later = policy_.OnThreadWoken(datapath_.now(), rung, HasArmedCq())) return *later;
-  while (!stopping_) {
-    const uint64_t taken = datapath_.records_taken();
-    const bool moved = datapath_.Run();
-    const std::optional<roce::Time> again =
-        policy_.OnThreadRan(datapath_.now(), moved, datapath_.records_taken() - taken);
-    if (!again) break;
-    const bool waits = *again > datapath_.now();
-    lock.unlock();
-    while (waits && pmd::Now() < *again) continue;
-    lock.lock();
-  }
+roce::Time Lane::TakeTurn(roce::Time& now, bool rung) {
+  if (attachment_.dead()) return roce::kNever;
+  // To wait for the lock would cost a program that polls a system call in each poll.
+  const std::unique_lock lock(*this, std::try_to_lock);
+  if (!lock.owns_lock()) return policy_.OnLaneBusy(now = pmd::Now(), rung);
+  if (const auto later = policy_.OnThreadWoken(now, rung, HasArmedCq())) return *later;
+  const bool moved = datapath_.Run();
+  now = datapath_.now();
+  if (policy_.RunsAgain(now, moved)) return now;
 
   const Attention attention = policy_.AttentionFor(datapath_.now(), HasArmedCq());
   if (attention == Attention::kAnything) datapath_.outbound().RequestWakes();
@@ -110,7 +85,7 @@ roce::Time Lane::TakeTurn(std::unique_lock<Lane>& lock, bool rung) {
   const bool missed = datapath_.Run();
   if (attention == Attention::kAnything) datapath_.ReleaseAcks();
   return policy_.PlanSleep(datapath_.now(), attention, missed, adapter().NextDeadline(),
-                           datapath_.HasBacklog(), attachment_.surroundings());
+                           datapath_.HasBacklog());
 }
 
 }  // namespace uroce::verbs_provider

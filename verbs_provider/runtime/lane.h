@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "verbs_provider/process/mutex.h"
-#include "verbs_provider/process/thread.h"
 #include "verbs_provider/runtime/datapath.h"
 
 namespace uroce::verbs_provider {
@@ -18,18 +17,13 @@ struct alignas(2 * pmd::kCacheLine) LaneGroup {
   std::vector<Lane*> lanes;
 };
 
-// A share of the process's QPs, with a lock, a transport, rings and a thread of its own. A program
-// that polls runs it inline. When it doesn't, the thread takes over. LanePolicy says when.
+// A share of the process's QPs, with a lock, a transport, and rings of its own. A program
+// that polls runs it inline. When it doesn't, a LaneThread takes over. LanePolicy says when.
 class Lane {
  public:
   Lane(Attachment& attachment, uint32_t index, uint32_t slot, EngineRings rings, LaneGroup& group);
   Lane(const Lane&) = delete;
   Lane& operator=(const Lane&) = delete;
-  ~Lane() { Stop(); }
-
-  // Returns 0 or an errno.
-  int Start();
-  void Stop();
 
   uint32_t index() const { return index_; }
   const pmd::Doorbell& bell() const { return bell_; }
@@ -45,6 +39,10 @@ class Lane {
 
   // Whether another thread of the program has polled it a moment ago.
   bool IsPolledByOther(roce::Time now) const;
+
+  // For its LaneThread, which knows the time roughly and gets it back exactly. Returns when to come
+  // again, unless the doorbell rings.
+  roce::Time TakeTurn(roce::Time& now, bool rung);
 
   // All that follows needs the lock.
 
@@ -65,11 +63,12 @@ class Lane {
 
   // These two surround a post. It can do without the clock while the QP's ACK timer runs.
   void BeforePost(const roce::QueuePair* qp) {
-    if (qp == nullptr || !qp->AwaitsAcks() || policy_.awaits_answer() || datapath_.HasBacklog()) {
+    if (qp == nullptr || !qp->AwaitsAcks() || policy_.awaits_answer() ||
+        (datapath_.HasBacklog() && !policy_.holds_requests())) {
       datapath_.ReadClock();
     }
   }
-  void AfterPost(bool read_late);
+  void AfterPost(bool may_wait, bool read_late);
 
   // Runs `change(datapath)` once all that has arrived is dealt with, and acts on what it leaves.
   template <typename Change>
@@ -96,15 +95,11 @@ class Lane {
     return true;
   }
   bool HasArmedCq() const;
-  void RunThread();
-  // Returns when to wake next, unless the doorbell rings.
-  roce::Time TakeTurn(std::unique_lock<Lane>& lock, bool rung);
 
   Attachment& attachment_;
   const uint32_t index_;
   const pmd::Doorbell bell_;
   std::atomic<LaneGroup*> group_;
-  std::atomic<bool> stopping_ = false;
   // Other threads read these often, so they are written seldom.
   std::atomic<const void*> poller_ = nullptr;
   std::atomic<roce::Time> polled_at_{};
@@ -112,7 +107,6 @@ class Lane {
   alignas(2 * pmd::kCacheLine) LanePolicy policy_;
   int armed_cqs_ = 0;
   Datapath datapath_;
-  Thread thread_;
 };
 
 }  // namespace uroce::verbs_provider

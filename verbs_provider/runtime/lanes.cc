@@ -21,7 +21,6 @@ int Lanes::Open() {
   // --strict follows all of a process's work in one order, and a profile's link rate is for all of
   // it together.
   if (settings.strict || settings.nic.link_bits_per_second != 0) most_ = 1;
-  if (const char* most = getenv("UROCE_LANES")) most_ = atoi(most);
   const pmd::Descriptor uplink = pmd::CreateRingFile(kUplinkBytes);
   if (!uplink.valid()) return errno;
   const pmd::Descriptor downlink =
@@ -36,7 +35,7 @@ int Lanes::Open() {
   auto lane = std::make_unique<Lane>(attachment_, index, added.reply.slot, std::move(rings),
                                      groups_[index]);
   groups_[index].lanes = {lane.get()};
-  if (const int error = lane->Start(); error != 0) {
+  if (const int error = threads_[index % attachment_.cores].Add(*lane); error != 0) {
     groups_[index].lanes.clear();
     return error;
   }
@@ -46,7 +45,7 @@ int Lanes::Open() {
 }
 
 void Lanes::Stop() {
-  for (const auto& lane : all()) lane->Stop();
+  for (LaneThread& thread : threads_) thread.Stop();
 }
 
 Lane& Lanes::Choose() {

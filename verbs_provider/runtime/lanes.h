@@ -3,7 +3,7 @@
 #include <array>
 #include <memory>
 
-#include "verbs_provider/runtime/lane.h"
+#include "verbs_provider/runtime/lane_thread.h"
 
 namespace uroce::verbs_provider {
 
@@ -12,14 +12,13 @@ namespace uroce::verbs_provider {
 class Lanes {
  public:
   explicit Lanes(Attachment& attachment) : attachment_(attachment) {}
-  ~Lanes() { Stop(); }
 
   // Returns 0 or an errno.
   int Open();
   void Stop();
 
   // These three need no lock.
-  Surroundings surroundings() const { return attachment_.surroundings(); }
+  bool through_engine() const { return attachment_.through_engine; }
   Lane& first() const { return *lanes_.front(); }
   std::span<const std::unique_ptr<Lane>> all() const { return {lanes_.data(), count_}; }
 
@@ -42,6 +41,8 @@ class Lanes {
   std::array<uint32_t, pmd::kMaxLanes> uses_{};
   std::atomic<size_t> count_ = 0;
   size_t most_ = pmd::kMaxLanes;
+  // More threads than cores would only take turns, and each would have to be woken for that.
+  std::array<LaneThread, pmd::kMaxLanes> threads_;
 };
 
 // Says whose lock guards a CQ or an SRQ. That is the first lane's until a QP uses the queue.

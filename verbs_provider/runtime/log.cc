@@ -29,14 +29,14 @@ constexpr uint64_t kMaxRepeats = 5;
 constexpr roce::Duration kReminderInterval = std::chrono::seconds(30);
 
 // Lines that differ only in their numbers.
-struct Kind {
+struct Repeats {
   std::atomic<uint64_t> hash;  // 0 while the entry is free.
   std::atomic<uint64_t> seen;
   std::atomic<uint64_t> left_out;  // Since the last line that was printed.
   std::atomic<roce::Time> next_reminder;
   std::atomic<const Explanation*> example;  // Never freed: threads may speak during the exit.
 };
-constinit std::array<Kind, 1024> kinds{};
+constinit std::array<Repeats, 1024> kinds{};
 
 uint64_t HashWithoutNumbers(const std::string& line) {
   uint64_t hash = 0;
@@ -49,7 +49,7 @@ uint64_t HashWithoutNumbers(const std::string& line) {
 }
 
 // Once the table is full, new kinds share entries with old ones.
-Kind& KindOf(const std::string& line) {
+Repeats& KindOf(const std::string& line) {
   const uint64_t hash = HashWithoutNumbers(line);
   size_t index = (hash >> 1) % kinds.size();
   for (size_t tried = 0; tried < kinds.size(); ++tried, index = (index + 1) % kinds.size()) {
@@ -107,7 +107,7 @@ void Print(const Explanation& line, bool even_if_quiet = false) {
   errno = saved_errno;
 }
 
-void PrintLeftOut(Kind& kind, const Explanation& example) {
+void PrintLeftOut(Repeats& kind, const Explanation& example) {
   const uint64_t count = kind.left_out.exchange(0);
   if (count == 0) return;
   Explanation line{"left-out",
@@ -120,7 +120,7 @@ void PrintLeftOut(Kind& kind, const Explanation& example) {
 
 // What the parent left out is for the parent to report.
 void StartAfreshInChild() {
-  for (Kind& kind : kinds) {
+  for (Repeats& kind : kinds) {
     if (kind.hash != 0) kind.seen = kind.left_out = 0;
   }
 }
@@ -130,7 +130,7 @@ __attribute__((constructor)) void WatchForks() {
 }
 
 __attribute__((destructor)) void PrintAllLeftOut() {
-  for (Kind& kind : kinds) {
+  for (Repeats& kind : kinds) {
     if (const Explanation* example = kind.example) PrintLeftOut(kind, *example);
   }
 }
@@ -139,7 +139,7 @@ __attribute__((destructor)) void PrintAllLeftOut() {
 
 void Say(const Explanation& line) {
   if (line.only_if_verbose && !IsOn(pmd::kVerboseVariable)) return;
-  Kind& kind = KindOf(line.message);
+  Repeats& kind = KindOf(line.message);
   const uint64_t seen = ++kind.seen;
   if (seen < kMaxRepeats) return Print(line);
   const roce::Time now = pmd::Now();

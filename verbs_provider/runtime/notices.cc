@@ -46,10 +46,11 @@ void Notices::RunThread() {
     const bool quiet = ppoll(&socket, 1, &kCheckupInterval, nullptr) == 0;
     if (stopping_) return;
     // The process exits with its last thread.
-    if (quiet && Thread::ProgramHasEnded()) return lanes_.Stop();
+    if (quiet && Thread::ProgramHasEnded()) break;
     const std::lock_guard lock(mutex_);
     Read();
   }
+  lanes_.Stop();
 }
 
 void Notices::Read() {
@@ -138,10 +139,7 @@ void Notices::FailDevices(const std::string& reason) {
   const std::lock_guard lock(lanes_);
   attachment_.failed = true;
   Say({"device-fatal", "DEVICE_FATAL: " + reason + ", and all QPs are now in the error state"});
-  for (const auto& lane : lanes_.all()) {
-    lane->adapter().FailAllQps();
-    lane->bell().Kick();
-  }
+  for (const auto& lane : lanes_.all()) lane->adapter().FailAllQps();
   for (DeviceListener* listener : listeners_) listener->OnDeviceFatal();
 }
 

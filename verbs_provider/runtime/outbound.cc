@@ -20,8 +20,7 @@ void SayNoRing(const std::string& cause) {
 }
 
 Outbound::Outbound(PortState& port, pmd::RingWriter uplink)
-    : port_(port),
-      uplink_outlet_(std::make_shared<Outlet>(std::move(uplink), port.attachment.board)) {
+    : port_(port), uplink_outlet_(std::make_shared<Outlet>(std::move(uplink), port)) {
   links_.push_back(std::make_unique<PeerLink>(port_, pmd::LaneId{}, uplink_outlet_));
 }
 
@@ -56,7 +55,7 @@ std::shared_ptr<Outlet> Outbound::OpenOutlet(pmd::LaneId peer) const {
     return uplink_outlet_;
   }
   if (port_.attachment.engine.Tell(message) != 0) return uplink_outlet_;
-  return std::make_shared<Outlet>(std::move(ring), port_.attachment.board);
+  return std::make_shared<Outlet>(std::move(ring), port_);
 }
 
 void Outbound::OnLinkRefused(pmd::LaneId peer, roce::Adapter& adapter) {

@@ -31,7 +31,8 @@ roce::MutableBytes Outlet::StagedAck(uint32_t source_qp) {
 
 void Outlet::Flush() {
   if (!ring_.Publish()) return;
-  board_.BellOf(ring_.reader_slot()).Ring(std::exchange(needed_, pmd::Attention::kAnything));
+  port_.woke_reader = port_.attachment.board.BellOf(ring_.reader_slot())
+                          .Ring(std::exchange(needed_, pmd::Attention::kAnything));
 }
 
 bool Outlet::Stalled(roce::Time now) {

@@ -10,11 +10,23 @@
 
 namespace uroce::verbs_provider {
 
+// What all the links of a lane share.
+struct PortState {
+  Attachment& attachment;
+  const pmd::LaneId self;
+  roce::Counters& counters;
+  const bool has_wire;
+  roce::Time now{};
+  bool explained_oversize = false;
+  bool control_records_owed = false;
+  bool woke_reader = false;  // With the last frames that were published.
+  std::array<uint8_t, roce::kMaxFrameBytes> discarded{};
+};
+
 // A ring that this process writes.
 class Outlet {
  public:
-  Outlet(pmd::RingWriter ring, const pmd::BoardMapping& board)
-      : ring_(std::move(ring)), board_(board) {}
+  Outlet(pmd::RingWriter ring, PortState& port) : ring_(std::move(ring)), port_(port) {}
 
   // Urgent records may use the last part of the ring, which data leaves free.
   uint8_t* Reserve(size_t bytes, bool urgent) {
@@ -35,25 +47,13 @@ class Outlet {
   size_t data_limit() const { return ring_.capacity() - ring_.capacity() / 16; }
 
   pmd::RingWriter ring_;
-  const pmd::BoardMapping& board_;
+  PortState& port_;
   pmd::Attention needed_ = pmd::Attention::kAnything;
   uint32_t last_ack_qp_ = 0;
   uint64_t last_ack_position_ = 0;
   size_t last_ack_bytes_ = 0;
   std::optional<uint64_t> stalled_at_;
   roce::Time stalled_since_;
-};
-
-// What all the links of a lane share.
-struct PortState {
-  Attachment& attachment;
-  const pmd::LaneId self;
-  roce::Counters& counters;
-  const bool has_wire;
-  roce::Time now{};
-  bool explained_oversize = false;
-  bool control_records_owed = false;
-  std::array<uint8_t, roce::kMaxFrameBytes> discarded{};
 };
 
 // Takes the frames of a path that nobody could answer, as from a RoCE v1 GID.

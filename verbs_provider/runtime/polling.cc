@@ -63,11 +63,10 @@ void PollForCompletions(Lanes& lanes, const LaneUse& use, const roce::Completion
   Waiter& waiter = this_waiter;
   waiter.polled_lanes |= 1U << lane.index();
   const roce::Time now = lane.datapath().now();
-  const Pause pause = waiter.policy.OnEmptyPoll(now, moved, lanes.surroundings());
+  const Pause pause = waiter.policy.OnEmptyPoll(now, moved, lanes.through_engine());
   if (pause == Pause::kNone) return;
 
   const uint32_t polled = std::exchange(waiter.polled_lanes, 0);
-  const roce::Duration nap = waiter.policy.NapLength(lane.policy().AnswersPromptly());
   if (pause == Pause::kNap) {
     lane.bell().ArmNap();
     if (PollWithPeers(lanes, lane) || PollUnattended(lanes, polled & ~(1U << lane.index()), now)) {
@@ -77,9 +76,11 @@ void PollForCompletions(Lanes& lanes, const LaneUse& use, const roce::Completion
   // A handler that destroyed the CQ now would leave this call nothing to return to.
   const DeferredSignals signals;
   lock.unlock();
-  pause == Pause::kNap ? lane.bell().Nap(nap) : static_cast<void>(sched_yield());
+  pause == Pause::kNap ? lane.bell().Nap(WaitPolicy::kLongestNap)
+                       : static_cast<void>(sched_yield());
   // By now a peer may have answered and disconnected. The program must learn it in that order.
   lock = use.Lock();
+  lock.mutex()->policy().SetSharesCore(waiter.policy.OnPauseEnded(pmd::Now(), pause));
   if (cq.empty() && PollWithPeers(lanes, *lock.mutex())) waiter.policy.OnCompletions();
 }
 
@@ -92,7 +93,7 @@ int AwaitEventAwake(Lanes& lanes, EventQueue& events, uint64_t& element) {
   WaitPolicy& policy = this_waiter.policy;
   // A handler that ran meanwhile would go unnoticed, and the read would block.
   const DeferredSignals signals;
-  if (lanes.surroundings().through_engine || !policy.BeginsAwake(pmd::Now()) || !events.Blocks() ||
+  if (!policy.BeginsAwake(pmd::Now(), lanes.through_engine()) || !events.Blocks() ||
       !events.BeginIntercepting()) {
     return EAGAIN;
   }
@@ -118,6 +119,6 @@ int AwaitEventAwake(Lanes& lanes, EventQueue& events, uint64_t& element) {
   return 0;
 }
 
-void OnEventRead() { this_waiter.policy.OnWoken(pmd::Now()); }
+void OnEventRead() { this_waiter.policy.OnEventRead(pmd::Now()); }
 
 }  // namespace uroce::verbs_provider

@@ -1,7 +1,6 @@
 #include "verbs_provider/runtime/wake_policy.h"
 
-#include <cstdlib>
-#include <cstring>
+#include <algorithm>
 #include <utility>
 
 namespace uroce::verbs_provider {
@@ -12,56 +11,56 @@ using pmd::Attention;
 using roce::Duration;
 using roce::Time;
 
-bool OffNow(const char* name) {
-  const char* off = std::getenv("UROCE_OFF");
-  return off != nullptr && std::strstr(off, name) != nullptr;
-}
-#define OFF(name)                         \
-  ([] {                                   \
-    static const bool off = OffNow(name); \
-    return off;                           \
-  }())
-
 // What a thread that has a core does within this time, it does at once.
 constexpr Duration kPrompt = 50us;
-// While the program polls, the lane's thread looks this often whether it still does.
+// Too long for that, and for a round trip through the engine.
+constexpr Duration kLate = 200us;
+// While the program polls, the lane's thread looks this often whether it still does. A yield this
+// long has given the core to a thread that keeps it.
 constexpr Duration kTick = 1ms;
 constexpr uint32_t kMostDoublings = 8;
 
 // Polls that find nothing for this long give way to threads that have work.
 constexpr uint32_t kPollsBeforeYield = 16;
 constexpr Duration kYieldAfter = 4us;
-constexpr Duration kNapForAnswer = 500us;
+// A thread that has lost its core in a yield sleeps instead, since a sleeper is woken at once.
+constexpr Duration kNapsAfterLostCore = 100ms;
+constexpr uint32_t kWeightOfLostCore = 4;
 // A peer that shares the core gets this many turns, however long they take.
 constexpr uint32_t kFewestLooks = 4;
-constexpr uint32_t kWeightOfLostCore = 4;
 
-constexpr Duration kStillPolling = 300us;
-constexpr Duration kInPollLoop = 30us;
-constexpr Duration kShortestSleep = 10us;
 constexpr Duration kSpin = 20us;
-constexpr Duration kHold = 100us;
-// Each tick interrupts the program, so one that has polled for long gets fewer.
-constexpr int kTicksPerLongTick = 4;
-constexpr uint32_t kTicksBeforeLongOnes = 16;
 // Full rings are looked at this often even if nobody rings.
 constexpr Duration kBacklogInterval = 20ms;
-// Each look at a ring takes cache lines from its writer, also some that it has yet to fill. So the
-// more frames the last looks have found, the longer the thread lets the next ones gather.
-constexpr Duration kGatherPerFrame = 600ns;
-constexpr Duration kLongestGather = 8us;
-constexpr uint32_t kStreamingRuns = 4;
 
-// A wrong guess leaves an ACK to the next tick. So ACKs wait only after many prompt answers, and
-// each such tick takes a thousand more to make up for.
+// A wrong guess leaves ACKs or requests to the next tick. So they wait only after the guess would
+// have been right so many times, and a wrong one takes many right ones to make up for.
+constexpr int kRightGuessesNeeded = 64;
 constexpr size_t kFewRequests = 4;
-constexpr Duration kHarmfulWait = 200us;
-constexpr int kAnswersToHold = 64;
 constexpr int kMostAnswers = 4096;
-constexpr int kCostOfMiss = 8;
-constexpr int kCostOfHarm = 1024;
+constexpr int kCostOfSlowAnswer = 8;
+constexpr int kCostOfStrandedAck = 1024;
+constexpr uint32_t kPostsOfLongBurst = 8;
+constexpr int kMostBursts = 1024;
+constexpr int kCostOfStrandedBurst = 128;
+constexpr int kCostOfPreemptedBurst = 4;
+
+constexpr uint32_t kRequestsPerBatch = 16;
+// Waking a reader costs as much as many requests, and it may take this very core.
+constexpr uint32_t kRequestsPerWakeUp = 256;
+
+// The ticks of all lanes fall together, so that a thread wakes once for them.
+Time NextTick(Time now) {
+  return Time((now.time_since_epoch() + kTick + kTick / 2) / kTick * kTick);
+}
 
 }  // namespace
+
+bool Backoff::Allows() {
+  if (skips_ == 0) return true;
+  --skips_;
+  return false;
+}
 
 void Backoff::OnFailure(uint32_t weight) {
   failures_ = std::min(failures_ + weight, kMostDoublings);
@@ -72,7 +71,9 @@ bool IsAttended(Time polled_at, Time now) { return now - polled_at < kPrompt; }
 
 bool AttendanceRunsOut(Time polled_at, Time now) { return now - polled_at >= kPrompt / 2; }
 
-WaitPolicy::Pause WaitPolicy::OnEmptyPoll(Time now, bool moved, const Surroundings& surroundings) {
+constinit const Duration WaitPolicy::kLongestNap = kPrompt;
+
+WaitPolicy::Pause WaitPolicy::OnEmptyPoll(Time now, bool moved, bool through_engine) {
   if (moved || empty_polls_ == 0) {
     empty_polls_ = 1;
     idle_since_ = paused_at_ = now;
@@ -83,28 +84,27 @@ WaitPolicy::Pause WaitPolicy::OnEmptyPoll(Time now, bool moved, const Surroundin
   empty_polls_ = 1;
   paused_at_ = now;
   // A program that works between its polls is not waiting, and is never put to sleep.
-  if (since_pause >= kPrompt || !surroundings.through_engine || OFF("nap,")) return Pause::kYield;
-  return (surroundings.wire_on_few_cores && !OFF("atonce")) || now - idle_since_ > kPrompt
-             ? Pause::kNap
-             : Pause::kYield;
+  if (since_pause >= kPrompt) return Pause::kYield;
+  // A yield does not reach the engine, which Linux schedules in a group of its own.
+  const bool waits_for_engine = through_engine && now - idle_since_ > kLate;
+  return waits_for_engine || now < naps_until_ ? Pause::kNap : Pause::kYield;
 }
 
-// The first nap for an answer outlasts a round trip, since waking in vain would delay it.
-Duration WaitPolicy::NapLength(bool awaits_answer) const {
-  return awaits_answer && !OFF("longnap") && paused_at_ - idle_since_ < kPrompt ? kNapForAnswer
-                                                                                : kPrompt;
+bool WaitPolicy::OnPauseEnded(Time now, Pause pause) {
+  const Duration away = now - std::exchange(paused_at_, now);
+  if (pause == Pause::kYield && away > kTick) naps_until_ = now + kNapsAfterLostCore;
+  return pause == Pause::kYield ? away > kYieldAfter : now < naps_until_;
 }
 
-bool WaitPolicy::BeginsAwake(Time now) {
+bool WaitPolicy::BeginsAwake(Time now, bool through_engine) {
   wait_began_ = now;
   looks_ = 0;
-  return !OFF("awake") && waits_awake_.Allows();
+  return !through_engine && waits_awake_.Allows();
 }
 
 bool WaitPolicy::StaysAwake(Time now, bool has_event) {
   const Duration awake = now - wait_began_;
-  // A yield this long has given the core to a thread that keeps it, where a sleeper would have been
-  // woken. But on an emulated CPU sleeping takes as long.
+  // On an emulated CPU sleeping takes that long too.
   const bool lost_core = awake > kTick && !(has_event && awake <= 2 * last_sleep_);
   if (++looks_ > 1 && lost_core) {
     waits_awake_.OnFailure(kWeightOfLostCore);
@@ -115,18 +115,32 @@ bool WaitPolicy::StaysAwake(Time now, bool has_event) {
   } else {
     return true;
   }
-  // An excuse wears off, so that sleeping is measured anew.
-  last_sleep_ -= last_sleep_ / 128;
+  // That excuse wears off, so that sleeping is measured anew.
+  last_sleep_ -= last_sleep_ / (1 << kMostDoublings);
   wait_began_ = roce::kNever;
   return false;
 }
 
-void WaitPolicy::OnWoken(Time now) {
+void WaitPolicy::OnEventRead(Time now) {
   if (wait_began_ != roce::kNever) last_sleep_ = now - std::exchange(wait_began_, roce::kNever);
 }
 
+void LanePolicy::OnEmptyCq(Time now) {
+  last_poll_ = now;
+  in_poll_loop_ = true;
+  OnProgramMayBlock();
+}
+
+void LanePolicy::OnProgramMayBlock() {
+  held_until_ = {};
+  held_requests_ = 0;
+  if (std::exchange(posts_, 0) >= kPostsOfLongBurst) {
+    long_bursts_ = std::min(long_bursts_ + 1, kMostBursts);
+  }
+}
+
 void LanePolicy::HoldThread(Time now) {
-  if (held_until_ == Time()) held_until_ = now + kHold;
+  if (held_until_ == Time()) held_until_ = now + 2 * kPrompt;
 }
 
 bool LanePolicy::MustWakeThread(Time next_deadline, bool has_backlog) {
@@ -137,15 +151,13 @@ bool LanePolicy::MustWakeThread(Time next_deadline, bool has_backlog) {
 }
 
 bool LanePolicy::OnRequests(Time now, size_t count) {
-  if (count > kFewRequests || awaits_answer() || OFF("ackdelay")) {
+  if (count > kFewRequests || awaits_answer()) {
     EndWaitForAnswer(now, false);
     return false;
   }
   requested_at_ = now;
-  return holds_acks_ = AnswersPromptly();
+  return holds_acks_ = prompt_answers_ >= kRightGuessesNeeded;
 }
-
-bool LanePolicy::AnswersPromptly() const { return prompt_answers_ >= kAnswersToHold; }
 
 bool LanePolicy::AnswerIsOverdue(Time now) const {
   return awaits_answer() && now - requested_at_ > kPrompt;
@@ -153,81 +165,87 @@ bool LanePolicy::AnswerIsOverdue(Time now) const {
 
 bool LanePolicy::EndWaitForAnswer(Time now, bool answered) {
   if (!awaits_answer()) return false;
-  if (holds_acks_ && now - requested_at_ > kHarmfulWait) {
-    prompt_answers_ -= kCostOfHarm;
+  if (holds_acks_ && now - requested_at_ > kLate) {
+    prompt_answers_ -= kCostOfStrandedAck;
   } else if (answered && !AnswerIsOverdue(now)) {
     prompt_answers_ = std::min(prompt_answers_ + 1, kMostAnswers);
   } else if (prompt_answers_ > 0) {
-    prompt_answers_ = std::max(prompt_answers_ - kCostOfMiss, 0);
+    prompt_answers_ = std::max(prompt_answers_ - kCostOfSlowAnswer, 0);
   }
   requested_at_ = roce::kNever;
   return std::exchange(holds_acks_, false);
 }
 
+bool LanePolicy::OnPost(bool may_wait, bool woke_reader) {
+  ++posts_;
+  posts_are_small_ = may_wait;
+  const bool waits = may_wait && long_bursts_ >= kRightGuessesNeeded && !awaits_answer() &&
+                     held_requests_ + 1 < (woke_reader ? kRequestsPerWakeUp : kRequestsPerBatch);
+  held_requests_ = waits ? held_requests_ + 1 : 0;
+  return waits;
+}
+
+// A longer run of large packets would only delay the look for a NAK.
+uint32_t LanePolicy::PacketsPerBurst() const {
+  return posts_are_small_ ? kRequestsPerWakeUp : kRequestsPerWakeUp / 4;
+}
+
 // The program is inside a verb, and probably at the same work.
-Time LanePolicy::OnLaneBusy(Time now, bool rung, const Surroundings& surroundings) {
-  return now + (ticks_ > 0 && !rung ? NextTick(surroundings) : BackOff());
+Time LanePolicy::OnLaneBusy(Time now, bool rung) {
+  return ticking_ && !rung ? NextTick(now) : AfterNeedlessWake(now);
 }
 
 std::optional<Time> LanePolicy::OnThreadWoken(Time now, bool rung, bool cq_armed) {
   wakes_at_ = {};
   if (now < held_until_) return held_until_;
-  held_until_ = spin_until_ = {};
-  rung_ = rung;
-  fruitful_runs_ = 0;
-  if (cq_armed || !in_poll_loop_ || now - last_poll_ >= kInPollLoop) {
+  held_until_ = {};
+  if (std::exchange(held_requests_, 0) > 0 && !ProgramPolls(now)) {
+    // On a shared core the program has more likely been preempted than turned to other things.
+    long_bursts_ -= shares_core_ ? kCostOfPreemptedBurst : kCostOfStrandedBurst;
+  }
+  if (cq_armed || !in_poll_loop_ || now - last_poll_ >= kSpin) {
     needless_wakes_ = 0;
-  } else if (rung && !OFF("needless")) {
-    // The program would have dealt with it. The more often that is so, the longer the sleep.
-    return now + BackOff();
+  } else if (rung) {
+    return AfterNeedlessWake(now);
   }
   return std::nullopt;
 }
 
-std::optional<Time> LanePolicy::OnThreadRan(Time now, bool moved, size_t frames) {
+bool LanePolicy::RunsAgain(Time now, bool moved) {
   // A program that polls may be waiting for this very core.
-  if (now - last_poll_ < kStillPolling) return std::nullopt;
-  const bool spinning = spin_until_ != Time();
+  if (ProgramPolls(now)) return false;
+  const bool spinning = spin_until_ != Time() && spin_until_ != roce::kNever;
   if (moved) {
     if (spinning) spins_.OnSuccess();
-    spin_until_ = {};
-    if (++fruitful_runs_ < kStreamingRuns || OFF("gather")) return now;
-    return now + std::min<Duration>(frames * kGatherPerFrame, kLongestGather);
+    spin_until_ = roce::kNever;
+  } else if (spin_until_ == roce::kNever) {
+    spin_until_ = spins_.Allows() ? now + kSpin : Time();
+  } else if (spinning && now >= spin_until_) {
+    spins_.OnFailure();
   }
-  if (std::exchange(fruitful_runs_, 0) > 0 && !OFF("spin") && spins_.Allows())
-    spin_until_ = now + kSpin;
-  if (now < spin_until_) return now;
-  if (spinning) spins_.OnFailure();
-  return std::nullopt;
+  return now < spin_until_;
 }
 
 Attention LanePolicy::AttentionFor(Time now, bool cq_armed) const {
-  return !cq_armed && now - last_poll_ < kStillPolling ? Attention::kOneSided
-                                                       : Attention::kAnything;
+  return !cq_armed && ProgramPolls(now) ? Attention::kOneSided : Attention::kAnything;
 }
 
 Time LanePolicy::PlanSleep(Time now, Attention attention, bool missed, Time next_deadline,
-                           bool has_backlog, const Surroundings& surroundings) {
-  if (attention == Attention::kOneSided) {
-    return now + (missed && (rung_ || ticks_ == 0) && !OFF("missed") ? BackOff()
-                                                                     : NextTick(surroundings));
-  }
-  ticks_ = 0;
+                           bool has_backlog) {
+  spin_until_ = {};
+  ticking_ = attention == Attention::kOneSided;
+  if (ticking_) return NextTick(now);
   if (missed) return now;
   expects_backlog_ = has_backlog;
   return wakes_at_ = std::min(next_deadline, has_backlog ? now + kBacklogInterval : roce::kNever);
 }
 
-Duration LanePolicy::BackOff() {
-  needless_wakes_ = std::min(needless_wakes_ + 1, kMostDoublings);
-  return std::min(kShortestSleep * (1 << (needless_wakes_ - 1)), kTick);
-}
+bool LanePolicy::ProgramPolls(Time now) const { return now - last_poll_ < kTick; }
 
-Duration LanePolicy::NextTick(const Surroundings& surroundings) {
-  ticks_ = std::min(ticks_ + 1, kTicksBeforeLongOnes);
-  const bool is_long =
-      !surroundings.real_timers && ticks_ == kTicksBeforeLongOnes && !OFF("longtick");
-  return is_long ? kTick * kTicksPerLongTick : kTick;
+// The program would have dealt with it. The more often that is so, the longer the sleep.
+Time LanePolicy::AfterNeedlessWake(Time now) {
+  needless_wakes_ = std::min(needless_wakes_ + 1, kMostDoublings);
+  return now + std::min(kSpin * (1 << needless_wakes_) / 4, kTick);
 }
 
 }  // namespace uroce::verbs_provider

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 
@@ -11,19 +11,11 @@
 // reads a clock, sleeps or touches a ring. wake_policy.cc has every tuned constant.
 namespace uroce::verbs_provider {
 
-// What lies between this process and its peers.
-struct Surroundings {
-  bool through_engine = false;  // Which a yield does not reach, since Linux schedules it apart.
-  bool wire_on_few_cores = false;
-  bool real_timers = false;  // A peer's ACK timer runs whether or not this process does.
-};
-
-// Whether a guess, such as that waiting awake will pay, has been right of late. Each failure in a
-// row doubles the chances that go without it.
+// Whether waiting awake has paid of late. Each failure in a row doubles the waits that go without.
 class Backoff {
  public:
-  // Ask once for each chance.
-  bool Allows() { return skips_ == 0 || (--skips_, false); }
+  // Ask once for each wait.
+  bool Allows();
   void OnSuccess() { failures_ = 0; }
   void OnFailure(uint32_t weight = 1);
 
@@ -40,23 +32,26 @@ bool AttendanceRunsOut(roce::Time polled_at, roce::Time now);
 class WaitPolicy {
  public:
   enum class Pause : uint8_t { kNone, kYield, kNap };
+  // A frame ends a nap sooner.
+  static const roce::Duration kLongestNap;
 
   void OnCompletions() { empty_polls_ = 0; }
   // `moved` says whether the poll took or sent any frame.
-  Pause OnEmptyPoll(roce::Time now, bool moved, const Surroundings& surroundings);
-  // A frame ends a nap sooner.
-  roce::Duration NapLength(bool awaits_answer) const;
+  Pause OnEmptyPoll(roce::Time now, bool moved, bool through_engine);
+  // Returns whether other threads have had the core meanwhile.
+  bool OnPauseEnded(roce::Time now, Pause pause);
 
   // Whether ibv_get_cq_event runs the transport for a moment before it blocks.
-  bool BeginsAwake(roce::Time now);
+  bool BeginsAwake(roce::Time now, bool through_engine);
   // After each such run. Returns whether to yield and look again.
   bool StaysAwake(roce::Time now, bool has_event);
-  void OnWoken(roce::Time now);
+  void OnEventRead(roce::Time now);
 
  private:
   uint32_t empty_polls_ = 0;
   roce::Time idle_since_{};
   roce::Time paused_at_{};
+  roce::Time naps_until_{};
 
   Backoff waits_awake_;
   roce::Time wait_began_ = roce::kNever;
@@ -64,18 +59,15 @@ class WaitPolicy {
   roce::Duration last_sleep_{};
 };
 
-// For one lane: when its own thread runs it, and which frames may wait for company.
+// For one lane: when its thread runs it, and which frames may wait for company.
 class LanePolicy {
  public:
   // The program's side.
 
-  void OnEmptyCq(roce::Time now) {
-    last_poll_ = now;
-    in_poll_loop_ = true;
-    held_until_ = {};
-  }
+  void OnEmptyCq(roce::Time now);
   void OnCompletions() { in_poll_loop_ = false; }
-  void OnProgramMayBlock() { held_until_ = {}; }
+  void OnProgramMayBlock();
+  void SetSharesCore(bool shares) { shares_core_ = shares; }
   // Keeps the thread away for a moment, unless the program polls or arms a CQ.
   void HoldThread(roce::Time now);
   // Ends each verb that may leave the thread something to do.
@@ -85,36 +77,44 @@ class LanePolicy {
   // That keeps a peer that polls for the ACK at hand for the answer, which would otherwise have to
   // wake its thread.
 
-  // A burst of requests has come. Returns whether their ACKs wait.
+  // So many requests have come together. Returns whether their ACKs wait.
   bool OnRequests(roce::Time now, size_t count);
   bool awaits_answer() const { return requested_at_ != roce::kNever; }
-  bool AnswersPromptly() const;
   bool AnswerIsOverdue(roce::Time now) const;
   // The program has posted, or has shown that it won't. Returns whether ACKs have been waiting.
   bool EndWaitForAnswer(roce::Time now, bool answered);
 
+  // In a burst of posts, small requests can wait for the next ones, and share the cost of leaving.
+
+  // `may_wait` says whether the request is small, and others of its QP are on their way.
+  // `woke_reader` says whether the last frames found their reader asleep. Returns whether it waits.
+  bool OnPost(bool may_wait, bool woke_reader);
+  bool holds_requests() const { return held_requests_ > 0; }
+  // How many packets a link gets before the rings are read again.
+  uint32_t PacketsPerBurst() const;
+
   // The thread's side.
 
   // The only call that needs no lock: the thread has found it taken. Returns when to try again.
-  roce::Time OnLaneBusy(roce::Time now, bool rung, const Surroundings& surroundings);
+  roce::Time OnLaneBusy(roce::Time now, bool rung);
   // Returns when to try again, or nothing if the thread may run the lane now.
   std::optional<roce::Time> OnThreadWoken(roce::Time now, bool rung, bool cq_armed);
-  // After each run of the thread's. Returns when to run again without sleeping, or nothing.
-  std::optional<roce::Time> OnThreadRan(roce::Time now, bool moved, size_t frames);
+  // After each run of the thread's. It waits awake for the next frame while that pays.
+  bool RunsAgain(roce::Time now, bool moved);
   pmd::Attention AttentionFor(roce::Time now, bool cq_armed) const;
   // `missed` says whether the look after arming found work. Returns when to wake.
   roce::Time PlanSleep(roce::Time now, pmd::Attention attention, bool missed,
-                       roce::Time next_deadline, bool has_backlog,
-                       const Surroundings& surroundings);
+                       roce::Time next_deadline, bool has_backlog);
 
  private:
-  roce::Duration BackOff();
-  roce::Duration NextTick(const Surroundings& surroundings);
+  bool ProgramPolls(roce::Time now) const;
+  roce::Time AfterNeedlessWake(roce::Time now);
 
   roce::Time last_poll_{};
   bool in_poll_loop_ = false;
+  bool shares_core_ = false;
   roce::Time held_until_{};
-  // Set while the thread sleeps for longer than it takes to notice things by itself.
+  // Set while the thread sleeps for longer than a tick.
   roce::Time wakes_at_{};
   bool expects_backlog_ = false;
 
@@ -122,11 +122,15 @@ class LanePolicy {
   int prompt_answers_ = 0;
   bool holds_acks_ = false;
 
+  uint32_t posts_ = 0;  // In this burst.
+  bool posts_are_small_ = false;
+  uint32_t held_requests_ = 0;
+  int long_bursts_ = 0;
+
   // The thread's own.
-  bool rung_ = false;
-  uint32_t ticks_ = 0;  // For which the program has been polling.
+  bool ticking_ = false;
   uint32_t needless_wakes_ = 0;
-  uint32_t fruitful_runs_ = 0;
+  // Zero while it doesn't wait awake, and kNever while its runs find work.
   roce::Time spin_until_{};
   Backoff spins_;
 };

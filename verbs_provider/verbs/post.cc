@@ -40,9 +40,20 @@ int RefuseSend(Qp& qp, const roce::SendRequest& request, std::span<const roce::S
   return Probe(error, "the send queue did not take wr_id 0x", absl::Hex(request.id));
 }
 
+namespace {
+
+// Whether the request that was posted last is small, and others are on their way before it.
+bool CanWait(roce::QueuePair* qp) {
+  if (qp == nullptr || !qp->AwaitsAcks()) return false;
+  roce::SendQueue& queue = qp->send_queue();
+  return queue[queue.tail() - 1].length <= roce::kMinPathMtu;
+}
+
+}  // namespace
+
 void RingSendDoorbell(const Qp& qp) {
   Watcher* watcher = qp.owner().watcher();
-  qp.lane().AfterPost(watcher != nullptr && watcher->ReadsLate());
+  qp.lane().AfterPost(CanWait(qp.transport()), watcher != nullptr && watcher->ReadsLate());
 }
 
 int RefuseWithoutQueues(const Qp& qp) {
@@ -135,7 +146,7 @@ int PostChain(WorkRequest* wr, WorkRequest** bad, Post post) {
   return 0;
 }
 
-int PostSend(ibv_qp* verbs, ibv_send_wr* first, ibv_send_wr** bad) {
+[[gnu::flatten]] int PostSend(ibv_qp* verbs, ibv_send_wr* first, ibv_send_wr** bad) {
   Qp& qp = Unwrap<Qp>(verbs);
   const std::lock_guard lock(qp.lane());
   qp.lane().BeforePost(qp.transport());

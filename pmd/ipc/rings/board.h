@@ -12,19 +12,14 @@ namespace uroce::pmd {
 
 // Processes that have a device open, with the engine as the first.
 inline constexpr uint32_t kMaxProcesses = 1024;
-// A lane is a share of a process's QPs, with a lock, rings and a doorbell of its own.
-inline constexpr uint32_t kMaxLanes = 16;
 
 // Memory that the engine and all its applications share, with a slot for each lane.
 struct Board {
-  struct Slot {
-    Doorbell::State bell;
-    roce::Counters counters;
-  };
+  struct alignas(2 * kCacheLine) Counters : roce::Counters {};
   static constexpr uint32_t kEngineSlot = 0;
 
-  std::array<Slot, size_t{kMaxProcesses} * kMaxLanes> slots;
-  std::array<Doorbell::Napping, kMaxProcesses> napping;
+  std::array<Doorbell::States, kMaxProcesses> doorbells;
+  std::array<Counters, size_t{kMaxProcesses} * kMaxLanes> counters;
   PauseRecords pauses;
   Blames blames;
 };
@@ -47,9 +42,11 @@ class BoardMapping {
   Board* operator->() const { return reinterpret_cast<Board*>(memory_.data()); }
 
   // These two take any number, since it may come from another process.
-  Board::Slot& At(uint32_t slot) const { return (*this)->slots[slot % (*this)->slots.size()]; }
+  roce::Counters& CountersOf(uint32_t slot) const {
+    return (*this)->counters[slot % (*this)->counters.size()];
+  }
   Doorbell BellOf(uint32_t slot) const {
-    return {At(slot).bell, (*this)->napping[slot / kMaxLanes % kMaxProcesses],
+    return {(*this)->doorbells[slot / kMaxLanes % kMaxProcesses], slot % kMaxLanes,
             slot == Board::kEngineSlot ? engine_bell_fd() : -1};
   }
 

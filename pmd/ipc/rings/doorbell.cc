@@ -43,7 +43,8 @@ bool Doorbell::IsEventFile(int fd) {
 
 void Doorbell::Kick() const {
   if (eventfd_ < 0) {
-    if (state_->rung.exchange(1) == 0) WakeAll(state_->rung);
+    std::atomic<uint32_t>& rung = states_->lanes[state_->thread % kMaxLanes].rung;
+    if (rung.fetch_or(1U << (state_ - states_->lanes.data())) == 0) WakeAll(rung);
   } else if (IsEventFile(eventfd_)) {
     // Not write(), where a thread could be cancelled while it holds a lock.
     const eventfd_t one = 1;
@@ -51,15 +52,12 @@ void Doorbell::Kick() const {
   }
 }
 
-bool Doorbell::Sleep(roce::Time until) const {
-  if (const roce::Time now = Now(); until > now) WaitWhile(state_->rung, 0, until - now);
-  return state_->rung.exchange(0) != 0;
-}
+void Doorbell::Sleep(roce::Time until) const { WaitWhile(state_->rung, 0, until - Now()); }
 
-void Doorbell::Nap(roce::Duration longest) const { WaitWhile(*napping_, 1, longest); }
+void Doorbell::Nap(roce::Duration longest) const { WaitWhile(states_->napping, 1, longest); }
 
 void Doorbell::EndNap() const {
-  if (napping_->exchange(0) != 0) WakeAll(*napping_);
+  if (states_->napping.exchange(0) != 0) WakeAll(states_->napping);
 }
 
 void PreferPromptWakeUps() {

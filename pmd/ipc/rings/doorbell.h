@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -8,6 +9,9 @@
 #include "roce/time.h"
 
 namespace uroce::pmd {
+
+// A lane is a share of a process's QPs, with a lock, rings and a doorbell of its own.
+inline constexpr uint32_t kMaxLanes = 16;
 
 // What the reader of some rings wants to be woken for.
 enum class Attention : uint32_t {
@@ -20,29 +24,33 @@ enum class Attention : uint32_t {
 // sleeps on a futex. The engine also waits for sockets, so its doorbell has an eventfd.
 class Doorbell {
  public:
-  // It lies in shared memory.
-  struct alignas(2 * kCacheLine) State {
-    std::atomic<Attention> attention;
-    std::atomic<uint32_t> rung;  // The futex of the lane's thread.
+  // The shared memory of one process's doorbells.
+  struct States {
+    struct alignas(2 * kCacheLine) Lane {
+      std::atomic<Attention> attention;
+      std::atomic<uint32_t> thread;  // The first lane of the thread that serves this one.
+      std::atomic<uint32_t> rung;    // That thread's futex, with a bit for each lane.
+    };
+    std::array<Lane, kMaxLanes> lanes;
+    // The futex of a program that naps in a poll. It may be polling any of its lanes.
+    alignas(2 * kCacheLine) std::atomic<uint32_t> napping;
   };
-  // The futex of a program that naps in a poll. It may be polling any of its lanes.
-  struct alignas(2 * kCacheLine) Napping : std::atomic<uint32_t> {};
 
-  Doorbell(State& state, Napping& napping, int eventfd = -1)
-      : state_(&state), napping_(&napping), eventfd_(eventfd) {}
+  Doorbell(States& states, uint32_t lane, int eventfd = -1)
+      : states_(&states), state_(&states.lanes[lane]), eventfd_(eventfd) {}
 
   static Descriptor CreateEventFile();
   // False if a program has closed the file, and its number may be another's.
   static bool IsEventFile(int fd);
 
   // Follows RingWriter::Publish() or RingReader::Release(). `needed` is the least attention that
-  // the news deserves.
-  void Ring(Attention needed = Attention::kAnything) const {
-    if (*napping_ != 0) EndNap();
-    if (state_->attention >= needed &&
-        state_->attention.exchange(Attention::kNothing) != Attention::kNothing) {
-      Kick();
-    }
+  // the news deserves. Returns whether the reader had to be woken.
+  bool Ring(Attention needed = Attention::kAnything) const {
+    if (states_->napping != 0) EndNap();
+    const bool asleep = state_->attention >= needed &&
+                        state_->attention.exchange(Attention::kNothing) != Attention::kNothing;
+    if (asleep) Kick();
+    return asleep;
   }
   // Wakes the reader, whatever it has asked for.
   void Kick() const;
@@ -52,11 +60,14 @@ class Doorbell {
     state_->attention = attention;
     FullFence();
   }
-  // Returns whether the bell has rung since the last call.
-  bool Sleep(roce::Time until) const;
+  void ShareThreadOf(uint32_t lane) const { state_->thread = lane; }
+  // These two are for a thread's first lane. The second gives a bit for each lane that has been
+  // kicked since the last call.
+  void Sleep(roce::Time until) const;
+  uint32_t TakeRung() const { return state_->rung != 0 ? state_->rung.exchange(0) : 0; }
   // The same for a program that polls: any ring after ArmNap() ends the Nap() that follows.
   void ArmNap() const {
-    *napping_ = 1;
+    states_->napping = 1;
     FullFence();
   }
   void Nap(roce::Duration longest) const;
@@ -64,8 +75,8 @@ class Doorbell {
  private:
   void EndNap() const;
 
-  State* state_;
-  std::atomic<uint32_t>* napping_;
+  States* states_;
+  States::Lane* state_;
   int eventfd_;
 };
 

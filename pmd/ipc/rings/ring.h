@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -160,18 +161,21 @@ class RingReader : public Ring {
   RingReader() = default;
   explicit RingReader(const Descriptor& file) : Ring(file) {}
 
-  // Before Refresh(), this fetches the next record alongside the position instead of after it.
-  void PrefetchNext() const {
-    for (size_t line = 0; line < 4; ++line) __builtin_prefetch(At(position_) + line * kCacheLine);
-  }
   // Looks for newly published records. Returns whether there are any to read.
   bool Refresh() {
+    // A lone record is fetched alongside the position instead of after it. In a stream that would
+    // only take lines from the writer before it has filled them.
+    if (!streaming_) Prefetch(position_, position_ + kSmallRecordBytes / 2);
     const auto& end = writer_dead_ ? control().staged : control().published;
-    end_ = end.load(std::memory_order_acquire);
+    const uint64_t known = std::exchange(end_, end.load(std::memory_order_acquire));
     if (end_ - position_ > capacity()) end_ = position_;
-    return end_ != position_;
+    if (end_ == position_) return false;
+    if (known == position_) {
+      streaming_ = end_ - position_ > kSmallRecordBytes;
+      Prefetch(position_, std::min(end_, position_ + kLookAhead));
+    }
+    return true;
   }
-
   // The oldest record that Refresh() found. Its bytes stay in place until Release().
   std::optional<Record> Peek() {
     if (position_ == end_) return std::nullopt;
@@ -200,10 +204,15 @@ class RingReader : public Ring {
   void OnWriterDead() { writer_dead_ = true; }
 
  private:
+  void Prefetch(uint64_t from, uint64_t to) const {
+    for (; from < to; from += kCacheLine) __builtin_prefetch(At(from));
+  }
+
   uint64_t position_ = 0;
   uint64_t next_ = 0;
   uint64_t end_ = 0;
   bool writer_dead_ = false;
+  bool streaming_ = false;
 };
 
 }  // namespace uroce::pmd
