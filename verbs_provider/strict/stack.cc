@@ -22,7 +22,7 @@ namespace {
 constexpr size_t kMaxFrames = 32;
 constexpr size_t kMaxStacks = 1 << 16;
 constexpr size_t kMaxStartingPlaces = 1 << 12;
-constexpr size_t kMaxSightingsOfAPlace = 64;
+constexpr size_t kMaxStacksOfAPlace = 64;
 
 struct Unwinding {
   Stack stack;
@@ -123,7 +123,7 @@ std::vector<Source> SourcesAt(uintptr_t /*address*/) { return {}; }
 
 }  // namespace
 
-bool StackDepot::Sighting::Recurs() const {
+bool StackDepot::KnownStack::Recurs() const {
   // In this order no place is read unless all frames below it are the same, so it is on this stack.
   for (size_t i = 0; i < places.size(); ++i) {
     if (*places[i] != (*stack)[i]) return false;
@@ -133,18 +133,18 @@ bool StackDepot::Sighting::Recurs() const {
 
 [[gnu::noinline]] const Stack* StackDepot::Capture() {
   const void* frame = __builtin_frame_address(0);
-  if (sightings_.size() == kMaxStartingPlaces) sightings_.clear();
-  std::vector<Sighting>& sightings = sightings_[frame];
-  for (const Sighting& sighting : sightings) {
-    if (sighting.Recurs()) return sighting.stack;
+  if (known_stacks_.size() == kMaxStartingPlaces) known_stacks_.clear();
+  std::vector<KnownStack>& known_stacks = known_stacks_[frame];
+  for (const KnownStack& known : known_stacks) {
+    if (known.Recurs()) return known.stack;
   }
   Unwinding unwinding{.above = frame};
   _Unwind_Backtrace(AddFrame, &unwinding);
   if (stacks_.size() == kMaxStacks && !stacks_.contains(unwinding.stack)) return &*stacks_.begin();
   const Stack* stack = &*stacks_.insert(std::move(unwinding.stack)).first;
   if (unwinding.places_known && !stack->empty()) {
-    if (sightings.size() == kMaxSightingsOfAPlace) sightings.clear();
-    sightings.push_back({stack, std::move(unwinding.places)});
+    if (known_stacks.size() == kMaxStacksOfAPlace) known_stacks.clear();
+    known_stacks.push_back({stack, std::move(unwinding.places)});
   }
   return stack;
 }

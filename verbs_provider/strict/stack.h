@@ -20,7 +20,7 @@ class StackDepot {
  private:
   // Unwinding takes microseconds. But a stack is one seen before if it starts at the same place and
   // each return address still lies where it did.
-  struct Sighting {
+  struct KnownStack {
     const Stack* stack = nullptr;
     std::vector<const uintptr_t*> places;
 
@@ -28,7 +28,7 @@ class StackDepot {
   };
 
   std::set<Stack> stacks_{Stack()};
-  std::unordered_map<const void*, std::vector<Sighting>> sightings_;  // By innermost frame.
+  std::unordered_map<const void*, std::vector<KnownStack>> known_stacks_;  // By innermost frame.
 };
 
 // A line for each of the program's frames, each after a line break. The first call is slow, since
