@@ -53,13 +53,12 @@ void VerbsService::OnAttach(Connection& connection) {
   if (process == nullptr) return connection.Refuse(EUSERS);
 
   // A process never writes to this socket, so it is readable only once the process is done with it.
-  process->notices = std::make_unique<Connection>(
-      loop_, std::move(notices), id, connection.pid(), [this, process] {
-        Message unread;
-        if (process->notices->Receive(unread) != EAGAIN) {
-          server_.Close(process->id);
-        }
-      });
+  process->notices = std::make_unique<Connection>(loop_, std::move(notices), id, connection.pid(),
+                                                  [&connection, process] {
+                                                    Message unread;
+                                                    if (process->notices->Receive(unread) != EAGAIN)
+                                                      connection.StopReceiving();
+                                                  });
   const int files[Attach::kFileCount] = {processes_.board_fd(), processes_.board().engine_bell_fd(),
                                          processes_.ledger().fd(), their_notices.fd()};
   connection.Reply(Attach::Reply{id, static_cast<uint32_t>(network_.devices().size())},

@@ -16,7 +16,7 @@ Connection::Connection(EventLoop& loop, Channel channel, ConnectionId id, pid_t 
 
 void Connection::Send(Message message) {
   if (queued_.empty()) {
-    if (channel_.Send(message, Channel::Wait::kNo) != EAGAIN) return;
+    if (TryToSend(message)) return;
     watch_.SetEvents(EPOLLIN | EPOLLOUT);
   }
   if (queued_.size() < kMaxQueuedMessages) {
@@ -26,9 +26,21 @@ void Connection::Send(Message message) {
   }
 }
 
+void Connection::StopReceiving() { shutdown(channel_.fd(), SHUT_RD); }
+
+// Returns false if the socket is full.
+bool Connection::TryToSend(Message& message) {
+  const int error = channel_.Send(message, Channel::Wait::kNo);
+  if (error == 0 || error == EAGAIN || message.descriptors.empty()) return error != EAGAIN;
+  // Linux limits the descriptors in flight. The other end must still learn what it has missed.
+  message.descriptors.clear();
+  message.error = error;
+  return TryToSend(message);
+}
+
 void Connection::SendQueued() {
   for (; !queued_.empty(); queued_.pop_front()) {
-    if (channel_.Send(queued_.front(), Channel::Wait::kNo) == EAGAIN) return;
+    if (!TryToSend(queued_.front())) return;
   }
   watch_.SetEvents(EPOLLIN);
 }

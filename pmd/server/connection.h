@@ -32,8 +32,11 @@ class Connection {
   void Refuse(int error, std::string text = {}) { Send({.error = error, .text = std::move(text)}); }
 
   void Send(Message message);
+  // It closes once all that has come so far is served.
+  void StopReceiving();
 
  private:
+  bool TryToSend(Message& message);
   void SendQueued();
 
   Channel channel_;

@@ -21,7 +21,7 @@ enum class AsyncEvent : uint8_t {
 };
 
 // A stretch of time in which pause frames kept frames from leaving the port.
-struct PauseSpell {
+struct PausePeriod {
   Time since{};
   Time until{};  // kNever while it lasts.
 };
@@ -37,7 +37,7 @@ class Host : public Observer {
   virtual void NotifyCompletion(void* cq_owner) = 0;
 
   // Only a port that queues frames behind its links has any.
-  virtual PauseSpell LastPause(uint8_t /*priority*/) { return {}; }
+  virtual PausePeriod LastPause(uint8_t /*priority*/) { return {}; }
 };
 
 }  // namespace uroce::roce

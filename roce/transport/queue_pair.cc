@@ -26,7 +26,7 @@ Time TimeoutAfterLeaving(const QpCore& core) {
   const QpRecord& record = core.diagnostics.record();
   const Time slow_link = after_wait(record.held_since, record.held_until);
   if (attributes.path.local) return slow_link;
-  const PauseSpell pause = core.environment.host.LastPause(PriorityOf(attributes.path.envelope));
+  const PausePeriod pause = core.environment.host.LastPause(PriorityOf(attributes.path.envelope));
   return std::max(slow_link, after_wait(pause.since, std::min(pause.until, now)));
 }
 

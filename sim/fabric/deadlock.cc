@@ -20,7 +20,7 @@ Suspects FindSuspects(const Network& network, uint32_t priority, Picos now) {
     const Picos delay = ports[Reverse(edge)].delay;
     if (port.stopped_at[priority] + delay >= now) continue;
     auto& waiting = suspects[edge];
-    for (const Frame* p = network.lane(edge, priority).first; p != nullptr; p = p->next) {
+    for (const Frame* p = network.queue(edge, priority).first; p != nullptr; p = p->next) {
       waiting[p->ingress] += p->bytes;
     }
   }

@@ -32,7 +32,7 @@ Network::Network(const Scenario& scenario, const Plan& plan, EventQueue& events)
       random_(SeedFor(scenario.seed, Purpose::kSwitching)),
       faults_(plan.graph, scenario.seed),
       ports_(edges_),
-      lanes_(edges_ * roce::kPriorities),
+      queues_(edges_ * roce::kPriorities),
       intakes_(edges_ * roce::kPriorities),
       switches_(plan.graph.switches()) {
   for (size_t i = 0; i < switches_.size(); ++i) {
@@ -134,7 +134,7 @@ bool Network::Admit(uint32_t edge, const Frame& frame) {
       return AdmitToHeadroom(egress, frame);
     }
     intake.shared_bytes += frame.bytes;
-  } else if (frame.bytes > free || static_cast<double>(lane(edge, frame.priority()).bytes) >=
+  } else if (frame.bytes > free || static_cast<double>(queue(edge, frame.priority()).bytes) >=
                                        config_.alpha * static_cast<double>(free)) {
     ++egress.drops.buffer;
     return false;
@@ -161,11 +161,11 @@ void Network::Release(Port& egress, const Frame& frame) {
 }
 
 void Network::Append(uint32_t edge, Frame* frame) {
-  Lane& lane = lanes_[Index(edge, frame->priority())];
+  FrameQueue& queue = queues_[Index(edge, frame->priority())];
   frame->next = nullptr;
-  (lane.first == nullptr ? lane.first : lane.last->next) = frame;
-  lane.last = frame;
-  lane.bytes += frame->bytes;
+  (queue.first == nullptr ? queue.first : queue.last->next) = frame;
+  queue.last = frame;
+  queue.bytes += frame->bytes;
   ports_[edge].waiting |= BitOf(frame->priority());
 }
 
@@ -175,7 +175,7 @@ void Network::ChangeQueuedBytes(Port& port, int64_t change) {
   port.queued_bytes += change;
 }
 
-uint32_t Network::NextLane(Port& port) const {
+uint32_t Network::NextPriority(Port& port) const {
   const uint32_t ready = port.waiting & ~port.paused;
   if ((ready & strict_) != 0) return std::bit_width(ready & strict_) - 1;
   const uint32_t later = ready & ~1U << port.last_turn;
@@ -187,18 +187,18 @@ uint32_t Network::NextLane(Port& port) const {
 // Returns the frame behind the one sent.
 Frame* Network::SendFromQueue(uint32_t edge) {
   Port& port = ports_[edge];
-  const uint32_t priority = NextLane(port);
-  Lane& lane = lanes_[Index(edge, priority)];
-  Frame* frame = std::exchange(lane.first, lane.first->next);
-  lane.bytes -= frame->bytes;
-  if (lane.first == nullptr) port.waiting ^= BitOf(priority);
+  const uint32_t priority = NextPriority(port);
+  FrameQueue& queue = queues_[Index(edge, priority)];
+  Frame* frame = std::exchange(queue.first, queue.first->next);
+  queue.bytes -= frame->bytes;
+  if (queue.first == nullptr) port.waiting ^= BitOf(priority);
   if (!port.from_host) {
-    MarkIfCongested(port, lane.bytes, *frame);
+    MarkIfCongested(port, queue.bytes, *frame);
     Release(port, *frame);
   }
   Transmit(edge, frame);
-  if (lane.first != nullptr) __builtin_prefetch(lane.first);
-  return lane.first;
+  if (queue.first != nullptr) __builtin_prefetch(queue.first);
+  return queue.first;
 }
 
 // RED on the queue that a frame leaves behind.

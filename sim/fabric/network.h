@@ -24,7 +24,9 @@ class Network {
   LinkFaults& faults() { return faults_; }
   std::vector<Port>& ports() { return ports_; }
   const std::vector<Port>& ports() const { return ports_; }
-  const Lane& lane(uint32_t edge, uint32_t priority) const { return lanes_[Index(edge, priority)]; }
+  const FrameQueue& queue(uint32_t edge, uint32_t priority) const {
+    return queues_[Index(edge, priority)];
+  }
   const Intake& intake(uint32_t edge, uint32_t priority) const {
     return intakes_[Index(edge, priority)];
   }
@@ -89,7 +91,7 @@ class Network {
   void Release(Port& egress, const Frame& frame);
   void Append(uint32_t edge, Frame* frame);
   void ChangeQueuedBytes(Port& port, int64_t change);
-  uint32_t NextLane(Port& port) const;
+  uint32_t NextPriority(Port& port) const;
   Frame* SendFromQueue(uint32_t edge);
   void MarkIfCongested(Port& port, uint64_t queued, Frame& frame);
   void Transmit(uint32_t edge, Frame* frame);
@@ -116,7 +118,7 @@ class Network {
   FrameStore pool_;
   LinkFaults faults_;
   std::vector<Port> ports_;
-  std::vector<Lane> lanes_;
+  std::vector<FrameQueue> queues_;
   std::vector<Intake> intakes_;
   std::vector<Switch> switches_;
   std::multimap<uint32_t, const Tap*> taps_;  // By cable.

@@ -39,9 +39,9 @@ roce::Path Nic::PathTo(uint32_t host, uint32_t priority) const {
 
 roce::Link& Nic::LinkTo(const roce::Path& path, uint32_t /*destination_qp*/) {
   const uint32_t priority = roce::PriorityOf(path.envelope);
-  std::unique_ptr<PriorityLink>& lane = lanes_[priority];
-  if (lane == nullptr) lane = std::make_unique<PriorityLink>(*this, BitOf(priority));
-  return *lane;
+  std::unique_ptr<PriorityLink>& link = links_[priority];
+  if (link == nullptr) link = std::make_unique<PriorityLink>(*this, BitOf(priority));
+  return *link;
 }
 
 const roce::Packet* Nic::Receive(Frame* frame) {

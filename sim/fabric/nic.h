@@ -105,7 +105,7 @@ class Nic : public roce::Host {
   uint32_t mtu_;
   uint32_t next_qp_number_ = 17;
   Alarm alarm_;
-  std::array<std::unique_ptr<PriorityLink>, roce::kPriorities> lanes_;
+  std::array<std::unique_ptr<PriorityLink>, roce::kPriorities> links_;
   roce::Adapter adapter_;  // After the links, because a QP leaves its link as it is destroyed.
 };
 

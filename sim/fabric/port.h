@@ -28,7 +28,7 @@ class Serializer {
 };
 
 // The frames of one priority that wait for a port.
-struct Lane {
+struct FrameQueue {
   Frame* first = nullptr;
   Frame* last = nullptr;
   uint64_t bytes = 0;
@@ -54,8 +54,8 @@ struct alignas(64) Port {
   uint16_t from = 0;
   uint16_t to = 0;
   uint16_t max_frame_bytes = 0;
-  uint8_t waiting = 0;       // Lanes with frames.
-  uint8_t paused = 0;        // Lanes that may not send.
+  uint8_t waiting = 0;       // Priorities with frames.
+  uint8_t paused = 0;        // Priorities that may not send.
   uint8_t to_announce = 0;   // Priorities of the opposite edge whose state must be sent.
   bool awaits_idle = false;  // An event is queued for `busy_until`.
   bool from_host = false;

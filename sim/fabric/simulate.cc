@@ -110,7 +110,7 @@ class Run {
       const Port& port = network_.ports()[event.target];
       __builtin_prefetch(&port);
       __builtin_prefetch(&port.queued_bytes);
-      __builtin_prefetch(&network_.lane(event.target, main_priority_));
+      __builtin_prefetch(&network_.queue(event.target, main_priority_));
     }
   }
 

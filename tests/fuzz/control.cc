@@ -55,7 +55,8 @@ constexpr size_t kRingBytes = 512 * 1024;
 struct Client {
   Channel channel;
   pmd::ProcessId id = 0;
-  std::vector<pmd::Descriptor> files;  // Of its uplink and downlink.
+  std::vector<pmd::Descriptor> files;       // Of its uplink and downlink.
+  std::vector<pmd::Descriptor> attachment;  // The engine lets go of a process that closes these.
   pmd::RingWriter uplink, link;
   pmd::RingReader downlink;
   std::string lease;  // Of the XRC target that it was last lent.
@@ -197,6 +198,7 @@ class Clients {
     const std::optional<pmd::Attach::Reply> attached = reply.As<pmd::Attach::Reply>();
     if (!attached || reply.descriptors.size() != pmd::Attach::kFileCount) return;
     client.id = attached->id;
+    client.attachment = std::move(reply.descriptors);
     client.files.clear();
     client.uplink = pmd::RingWriter(client.files.emplace_back(pmd::CreateRingFile(kRingBytes)));
     client.downlink = pmd::RingReader(client.files.emplace_back(pmd::CreateRingFile(kRingBytes)));

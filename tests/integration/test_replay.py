@@ -80,7 +80,7 @@ def test_removing_any_frame_gives_no_difference(file):
         assert difference(packets[:index] + packets[index + 1:]) is None, index + 1
 
 
-def test_legal_freedom_is_no_difference():
+def test_what_the_specification_leaves_open_is_no_difference():
     first, middle, last, only, ack_1, ack_2 = sample("rc-send")
     mid_message = ack_1.set(psn=first["psn"], msn=ack_1["msn"] - 1)
     variants = {

@@ -170,7 +170,7 @@ def test_down_fails_for_programs_outside_a_run(lab, bugs):
 
 
 @ci
-def test_rules_and_freedoms_are_suppressed_by_a_config_file(lab, bugs):
+def test_rules_and_choices_are_suppressed_by_a_config_file(lab, bugs):
     (lab.folder / "strict.toml").write_text("""strict = true
         suppress = ["receive-buffer-written", "leaked-object", "distinct-keys", "grh-noise",
                     "completion-noise", "reordered-writes"]""")

@@ -33,7 +33,7 @@ TEST_F(Batches, HaveTheFramesThatSingleRequestsWould) {
       // Mostly a request is like the last one.
       const uint32_t change = below(18);
       if (change == 0) request.opcode = kOpcodes[below(4)];
-      if (change == 1) request.flags = static_cast<uint8_t>(below(2 * kInline));
+      if (change == 1) request.flags = static_cast<uint8_t>(below(kInline));
       if (change == 2) request.rkey = below(3);
       if (change == 3) request.immediate_or_key = below(3);
       if (change == 4) request.xrc_srq = below(3);

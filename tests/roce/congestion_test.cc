@@ -116,9 +116,11 @@ class CongestionTest : public TraceTest {
     return packets;
   }
 
-  PauseSpell LastPause(uint8_t priority) override { return priority == 3 ? pause_ : PauseSpell(); }
+  PausePeriod LastPause(uint8_t priority) override {
+    return priority == 3 ? pause_ : PausePeriod();
+  }
 
-  PauseSpell pause_;
+  PausePeriod pause_;
 };
 
 TEST_F(CongestionTest, PacketsAreEcnCapableWhateverBitsTheProgramGave) {

@@ -128,10 +128,10 @@ TEST_F(Responses, ADuplicateIsAcknowledgedButNotCarriedOut) {
 }
 
 TEST_F(Responses, ADuplicatesAckNeverNamesAReadOrAnAtomic) {
-  for (const Operation question : {kReadRequest, kFetchAdd}) {
+  for (const Operation request : {kReadRequest, kFetchAdd}) {
     Connect();
     Inject({kWriteOnly, {.psn = 0}});
-    Inject({question, {.psn = 1}});
+    Inject({request, {.psn = 1}});
     SkipPackets();
     Inject({kWriteOnly, {.psn = 0}});
     Expect(Ack(0, 2));

@@ -121,7 +121,7 @@ class Lanes : public testing::Test {
       awake = policy_.RunsAgain(now_, true);
       while (awake && (now_ += 1us) < next) {
         awake = policy_.RunsAgain(now_, false);
-        spun_ += 1us;
+        spun_ += awake ? 1us : 0us;
       }
       now_ = next;
     }

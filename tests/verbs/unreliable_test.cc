@@ -181,6 +181,7 @@ TEST_F(Ud, AMessageWithoutAReceiveIsLost) {
   EXPECT_EQ(a_.Run(ToB(8)), IBV_WC_SUCCESS);
   EXPECT_EQ(a_.Run(ToB(8).To(ah_, witness.qp->qp_num)), IBV_WC_SUCCESS);
   witness.Poll();
+  EXPECT_TRUE(b_.StaysQuiet());
   Must(b_.Receive(b_.At(0, 100)));
   ExpectNothingArrived();
 }

@@ -20,6 +20,14 @@ void Lane::MoveTo(LaneGroup& group) {
   group_ = &group;
 }
 
+bool Lane::WaitForLock() {
+  LaneGroup& awaited = group();
+  ++awaited.waiters;
+  std::unique_lock lock(awaited.mutex);
+  --awaited.waiters;
+  return Keep(std::move(lock));
+}
+
 bool Lane::IsPolledByOther(roce::Time now) const {
   return poller_.load(std::memory_order_relaxed) != &ThisThread() &&
          IsAttended(polled_at_.load(std::memory_order_relaxed), now);
@@ -36,7 +44,7 @@ bool Lane::Poll() {
   const bool moved = datapath_.Run();
   policy_.OnEmptyCq(datapath_.now());
   if (!moved) datapath_.ReleaseAcks();
-  HandOver();
+  WakeThreadIfNeeded();
   return moved;
 }
 
@@ -48,10 +56,11 @@ void Lane::LookForEvent() {
 void Lane::LetProgramBlock() {
   policy_.OnProgramMayBlock();
   if (attachment_.dead()) return;
+  datapath_.outbound().RequestWakes();
   bell_.Arm(Attention::kAnything);
   if (datapath_.Run()) bell_.Ring();
   datapath_.ReleaseAcks();
-  HandOver();
+  WakeThreadIfNeeded();
 }
 
 void Lane::AfterPost(bool may_wait, bool read_late) {
@@ -62,7 +71,7 @@ void Lane::AfterPost(bool may_wait, bool read_late) {
     datapath_.Transmit();
   }
   datapath_.ReleaseAcks(true);
-  HandOver();
+  WakeThreadIfNeeded();
 }
 
 bool Lane::HasArmedCq() const {
@@ -73,7 +82,7 @@ roce::Time Lane::TakeTurn(roce::Time& now, bool rung) {
   if (attachment_.dead()) return roce::kNever;
   // To wait for the lock would cost a program that polls a system call in each poll.
   const std::unique_lock lock(*this, std::try_to_lock);
-  if (!lock.owns_lock()) return policy_.OnLaneBusy(now = pmd::Now(), rung);
+  if (!lock.owns_lock() || group().waiters > 0) return policy_.OnLaneBusy(now = pmd::Now(), rung);
   if (const auto later = policy_.OnThreadWoken(now, rung, HasArmedCq())) return *later;
   const bool moved = datapath_.Run();
   now = datapath_.now();

@@ -14,6 +14,8 @@ class Lane;
 // alone in theirs.
 struct alignas(2 * pmd::kCacheLine) LaneGroup {
   Mutex mutex;
+  // The mutex is not fair, so a lane's thread in a stream has to stand back for these.
+  std::atomic<int> waiters = 0;
   std::vector<Lane*> lanes;
 };
 
@@ -32,7 +34,7 @@ class Lane {
   void MoveTo(LaneGroup& group);
 
   void lock() {
-    while (!Keep(std::unique_lock(group().mutex))) continue;
+    while (!try_lock() && !WaitForLock()) continue;
   }
   bool try_lock() { return Keep(std::unique_lock(group().mutex, std::try_to_lock)); }
   void unlock() { group().mutex.unlock(); }
@@ -77,13 +79,13 @@ class Lane {
     datapath_.CatchUp();
     change(datapath_);
     datapath_.Transmit();
-    HandOver();
+    WakeThreadIfNeeded();
   }
   void CatchUp() {
     Update([](Datapath&) {});
   }
   // Ends a verb that may have left the thread something to do.
-  void HandOver() {
+  void WakeThreadIfNeeded() {
     if (policy_.MustWakeThread(adapter().NextDeadline(), datapath_.HasBacklog())) bell_.Kick();
   }
 
@@ -94,6 +96,7 @@ class Lane {
     lock.release();
     return true;
   }
+  bool WaitForLock();
   bool HasArmedCq() const;
 
   Attachment& attachment_;

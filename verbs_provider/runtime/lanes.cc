@@ -30,6 +30,8 @@ int Lanes::Open() {
   if (!rings.uplink.valid() || !rings.downlink.valid()) return ENOMEM;
 
   const auto index = static_cast<uint32_t>(count_);
+  // After a failure from here on, the engine would number further lanes differently.
+  const size_t most = std::exchange(most_, index);
   const auto added = attachment_.engine.Call(pmd::AddLane{}, {{uplink.get(), downlink.get()}});
   if (added.error != 0) return added.error;
   auto lane = std::make_unique<Lane>(attachment_, index, added.reply.slot, std::move(rings),
@@ -41,6 +43,7 @@ int Lanes::Open() {
   }
   lanes_[index] = std::move(lane);
   ++count_;
+  most_ = most;
   return 0;
 }
 

@@ -35,12 +35,27 @@ void Outlet::Flush() {
                           .Ring(std::exchange(needed_, pmd::Attention::kAnything));
 }
 
+void Outlet::Inherit(Outlet&& unread) {
+  pmd::RingReader records(std::move(unread.ring_));
+  for (records.Refresh(); const std::optional<pmd::Record> record = records.Peek(); records.Pop()) {
+    if (!Write(*record)) port_.counters.Add(roce::Counter::kDropQueueFull);
+  }
+  needed_ = pmd::Attention::kOneSided;
+  Flush();
+}
+
 bool Outlet::Stalled(roce::Time now) {
   if (stalled_at_ != ring_.consumed()) {
     stalled_at_ = ring_.consumed();
     stalled_since_ = now;
   }
   return now - stalled_since_ > kDatagramPatience;
+}
+
+void PeerLink::Divert(std::shared_ptr<Outlet> outlet) {
+  if (outlet != outlet_) outlet->Inherit(std::move(*outlet_));
+  outlet_ = std::move(outlet);
+  probe_sent_at_.reset();
 }
 
 uint8_t* PeerLink::Reserve(size_t bytes, FrameKind kind) {

@@ -38,6 +38,8 @@ class Outlet {
   bool HasStagedAck() { return last_ack_qp_ != 0 && ring_.Amend(last_ack_position_) != nullptr; }
   bool Write(const pmd::Record& record) { return ring_.Write(record, ring_.capacity()); }
   void Flush();
+  // Takes on the records of an outlet that has found no reader, as far as they fit.
+  void Inherit(Outlet&& unread);
 
   void RequestWake() { ring_.RequestWake(data_limit()); }
   // Called while the ring is full. Returns whether its reader has taken nothing for a long time.
@@ -80,11 +82,8 @@ class PeerLink : public roce::Link {
 
   Outlet& outlet() const { return *outlet_; }
   pmd::LaneId peer() const { return peer_; }
-  // Gives up its ring, and with it any probe on the way.
-  void Divert(std::shared_ptr<Outlet> outlet) {
-    outlet_ = std::move(outlet);
-    probe_sent_at_.reset();
-  }
+  // Gives up a ring that nobody has read.
+  void Divert(std::shared_ptr<Outlet> outlet);
 
   uint8_t* Reserve(size_t bytes, roce::FrameKind kind) override;
   void Commit(size_t bytes, roce::FrameKind kind, uint32_t source_qp) override;

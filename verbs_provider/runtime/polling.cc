@@ -19,7 +19,7 @@ struct Waiter {
 
 constinit thread_local Waiter this_waiter;
 
-// Calls `visit(lane)` with the lock of each lane that has a bit.
+// Calls `visit(lane)` for each lane that has a bit.
 template <typename Visit>
 void ForEachLane(Lanes& lanes, uint32_t bits, Visit visit) {
   const auto all = lanes.all();

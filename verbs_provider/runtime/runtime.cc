@@ -30,7 +30,6 @@ std::atomic<Registry*> registry;
 void BeforeFork() {
   Registry& all = *registry;
   all.mutex.lock();
-  all.latest_mutex.lock();
   for (const std::weak_ptr<Runtime>& entry : all.runtimes) {
     if (std::shared_ptr<Runtime> runtime = entry.lock()) {
       runtime->mutex().lock();
@@ -38,6 +37,7 @@ void BeforeFork() {
       all.forking.push_back(std::move(runtime));
     }
   }
+  all.latest_mutex.lock();
 }
 
 void AfterForkInParent() {

@@ -11,9 +11,9 @@ namespace uroce::verbs_provider {
 
 // A process's share of the NIC, for all its devices. It has one while it has a device open.
 //
-// Locks are taken in this order: the runtime's mutex, which guards the verbs objects and which
-// the data path never needs; a lane's; and then the key table's or an event queue's. Only the
-// holder of the first waits for a second lane, or for the engine.
+// Locks are taken in this order: the runtime's mutex, which guards the verbs objects and the
+// engine's notices, and which no post or poll needs; a lane's; and then the key table's or an event
+// queue's. Only the holder of the first waits for a second lane, or for the engine.
 class Runtime {
  public:
   // Returns null with errno set, having said why.

@@ -34,7 +34,7 @@ void TransportHost::ExplainIfVerbose(uint32_t qp, const roce::Reason& reason) {
   SayIfVerbose(ExplanationOf(qp, reason));
 }
 
-roce::PauseSpell TransportHost::LastPause(uint8_t priority) {
+roce::PausePeriod TransportHost::LastPause(uint8_t priority) {
   const auto& spell = port_.attachment.board->pauses.spells[priority];
   return {spell.since, spell.until};
 }

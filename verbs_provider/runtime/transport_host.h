@@ -17,7 +17,7 @@ class TransportHost : public roce::Host {
   void ExplainIfVerbose(uint32_t qp, const roce::Reason& reason) override;
   bool SharesRecords() const override { return true; }
   roce::QpRecord* RecordOf(uint32_t qp) override { return port_.attachment.qp_records.Find(qp); }
-  roce::PauseSpell LastPause(uint8_t priority) override;
+  roce::PausePeriod LastPause(uint8_t priority) override;
 
  private:
   PortState& port_;

@@ -18,7 +18,7 @@ constexpr char kNameVariable[] = "UROCE_PROCESS";
 constexpr const char* kRankVariables[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK",
                                           "SLURM_PROCID", "RANK"};
 
-// It outlasts the node, so that calls are counted across closing and opening the device.
+// It outlasts the runtime, so that calls are counted across closing and opening the device.
 struct FailingVerbs {
   Mutex mutex;
   pmd::FaultsChanged faults{};

@@ -8,7 +8,7 @@
 #include "roce/time.h"
 
 // Who runs the transport, and when. Events and the time go in, and decisions come out: nothing here
-// reads a clock, sleeps or touches a ring. wake_policy.cc has every tuned constant.
+// reads a clock, sleeps or touches a ring.
 namespace uroce::verbs_provider {
 
 // Whether waiting awake has paid of late. Each failure in a row doubles the waits that go without.

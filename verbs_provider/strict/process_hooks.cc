@@ -7,6 +7,7 @@
 
 #include "verbs_provider/free_watch/free_watch.h"
 #include "verbs_provider/process/page_size.h"
+#include "verbs_provider/process/signals.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/strict/sanitizer.h"
 
@@ -120,8 +121,9 @@ void Listen() {
   });
 }
 
-// Other threads may be inside verbs, or this one, if a signal handler called exit().
+// Other threads may be inside verbs, or this one, if a fault's handler called exit().
 void CheckAtExit(int /*status*/, void* /*argument*/) {
+  if (ThisThread().deferrals > 0) return;
   constexpr int kMaxTries = 1000;
   constexpr useconds_t kMicrosecondsBetweenTries = 100;
   for (int tries = 0; tries < kMaxTries; ++tries) {

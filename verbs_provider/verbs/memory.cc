@@ -244,7 +244,7 @@ ibv_mr* AllocNullMr(ibv_pd* pd) {
 int ReregMr(ibv_mr* verbs, int flags, ibv_pd* new_pd, void* address, size_t length,
             uint32_t access) {
   Context& context = Context::Of(verbs->context);
-  const auto lock = context.Lock();
+  auto lock = context.Lock();
   Mr* mr = context.Find<Mr>(verbs);
   if (mr == nullptr) return RefuseUnknown("MR");
   Pd* pd = (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? context.Find<Pd>(new_pd) : mr->pd.get();
@@ -260,7 +260,13 @@ int ReregMr(ibv_mr* verbs, int flags, ibv_pd* new_pd, void* address, size_t leng
     mapping.length = length;
   }
   if ((mapping.access & IBV_ACCESS_ZERO_BASED) != 0) mapping.start = 0;
-  if (const int error = CheckRegistration(context.profile(), mapping); error != 0) return error;
+  const Use kept(mr);
+  Use next_pd(pd);
+  // Faulting the pages in can take seconds.
+  lock.unlock();
+  const int refusal = CheckRegistration(context.profile(), mapping);
+  lock.lock();
+  if (refusal != 0) return refusal;
   if (const int error = CheckLockedMemory(context, mapping, mr->locked_bytes()); error != 0) {
     return error;
   }
@@ -269,7 +275,7 @@ int ReregMr(ibv_mr* verbs, int flags, ibv_pd* new_pd, void* address, size_t leng
   if (!context.WithKeys(remap)) return RefuseInUse(*mr);
   context.AwaitDmas();
   mr->SetLockedBytes(LockedBytesOf(mapping));
-  mr->pd = Use(pd);
+  mr->pd = std::move(next_pd);
   mr->verbs.access = static_cast<int>(mapping.access);
   return 0;
 }
@@ -281,12 +287,14 @@ int AdviseMr(ibv_pd* verbs_pd, uint32_t advice, uint32_t flags, ibv_sge* list, u
   }
   const bool writable = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
   Context& context = Context::Of(verbs_pd->context);
-  const auto lock = context.Lock();
+  auto lock = context.Lock();
   const Pd* pd = context.Find<Pd>(verbs_pd);
   if (!context.profile().on_demand_paging) return RefuseForProfile("on-demand paging");
   if (pd == nullptr) return RefuseUnknown("PD", EINVAL);
   if (count == 0) return Refuse(EINVAL, "num_sge is 0");
   if (CheckFlags(EINVAL, "flags", flags, IBV_ADVISE_MR_FLAG_FLUSH) != 0) return EINVAL;
+  const auto domain = pd->domain();
+  lock.unlock();
   for (const ibv_sge& sge : std::span(list, count)) {
     const auto refuse = [&sge](int error, const char* reason) {
       return Refuse(error, sge.length, " B at 0x", absl::Hex(sge.addr), " with lkey 0x",
@@ -299,7 +307,7 @@ int AdviseMr(ibv_pd* verbs_pd, uint32_t advice, uint32_t flags, ibv_sge* list, u
     if ((region->access & IBV_ACCESS_ON_DEMAND) == 0) {
       return refuse(EINVAL, "the MR lacks IBV_ACCESS_ON_DEMAND");
     }
-    if (region->domain != pd->domain()) return refuse(EPERM, "the MR belongs to another PD");
+    if (region->domain != domain) return refuse(EPERM, "the MR belongs to another PD");
     if (writable && (region->access & kWritable) == 0) {
       return refuse(EPERM, "the MR lacks IBV_ACCESS_LOCAL_WRITE");
     }

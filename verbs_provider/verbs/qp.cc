@@ -242,8 +242,9 @@ int CheckSendOperations(const pmd::Profile& profile, roce::QpType type, uint64_t
 }
 
 // That of a queue which other QPs use too, or else one of its own.
-Lane& LaneFor(Lanes& lanes, const QpParts& parts) {
-  if (parts.xrc_domain.get() != nullptr) return lanes.first();
+Lane& LaneFor(Lanes& lanes, ibv_qp_type type, const QpParts& parts) {
+  // An XRC connection is two QPs at each end, and programs expect an ACK before the answer.
+  if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV) return lanes.first();
   if (parts.srq.get() != nullptr && parts.srq->lane_use().placed()) {
     return parts.srq->lane_use().lane();
   }
@@ -257,7 +258,7 @@ Lane& LaneFor(Lanes& lanes, const QpParts& parts) {
 Qp* AddQp(Context& context, QpParts parts, const ibv_qp_init_attr& creation, uint32_t target = 0) {
   if (context.CheckRoomFor(Kind::kQp) != 0) return nullptr;
   if (context.attachment().dead()) return Fail(EIO);
-  Lane& lane = LaneFor(context.lanes(), parts);
+  Lane& lane = LaneFor(context.lanes(), creation.qp_type, parts);
   const pmd::Answer<uint32_t> number =
       creation.qp_type == IBV_QPT_XRC_RECV
           ? context.engine().Call(pmd::OpenXrcTarget{parts.xrc_domain->number, target})

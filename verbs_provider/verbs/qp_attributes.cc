@@ -86,11 +86,12 @@ int ModifyQp(ibv_qp* verbs, ibv_qp_attr* given, uint32_t mask) {
   }
   ApplyTimeoutFloor(*qp, attributes);
   if ((mask & IBV_QP_AV) != 0) {
+    const Use kept(qp);
+    const std::string name = qp->Name();
     lock.unlock();
-    const int error = ResolvePath(context, given->ah_attr, qp->Name(), attributes.path);
-    if (error != 0) return error;
+    const int error = ResolvePath(context, given->ah_attr, name, attributes.path);
     lock.lock();
-    if (qp->closed()) return RefuseUnknown("QP", EINVAL);
+    if (error != 0) return error;
   }
 
   roce::Reason refusal;

@@ -217,7 +217,7 @@ int WorkBatch::Validate(Qp& qp) {
 }
 
 int WorkBatch::Complete(Qp& qp) {
-  std::unique_lock lock(qp.lane());
+  const std::lock_guard lock(qp.lane());
   const int error = Validate(qp);
   if (error == 0) {
     qp.lane().BeforePost(qp.transport());
@@ -226,7 +226,6 @@ int WorkBatch::Complete(Qp& qp) {
     }
     RingSendDoorbell(qp);
   }
-  lock.unlock();
   Abort();
   return Refuse(error);
 }

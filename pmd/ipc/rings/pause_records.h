@@ -8,8 +8,8 @@
 
 namespace uroce::pmd {
 
-// For each priority, the last roce::PauseSpell of the engine's port. Processes read it so as not to
-// time out on frames that have yet to leave.
+// For each priority, the last roce::PausePeriod of the engine's port. Processes read it so as not
+// to time out on frames that have yet to leave.
 struct PauseRecords {
   struct Spell {
     std::atomic<roce::Time> since;

@@ -160,6 +160,8 @@ class RingReader : public Ring {
  public:
   RingReader() = default;
   explicit RingReader(const Descriptor& file) : Ring(file) {}
+  // Reads back all that was written to a ring that has never had a reader.
+  explicit RingReader(RingWriter&& writer) : Ring(std::move(writer)), writer_dead_(true) {}
 
   // Looks for newly published records. Returns whether there are any to read.
   bool Refresh() {
