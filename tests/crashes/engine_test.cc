@@ -1,6 +1,8 @@
-// The engine is killed. Each test needs one of its own, whose process id is in ENGINE_TO_KILL.
+// The engine is killed or hindered. Each test needs one of its own, whose process id is in
+// ENGINE_TO_KILL.
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
 #include <csignal>
 
@@ -19,7 +21,6 @@ class KilledEngine : public VerbsTest {
   }
   void Signal(int number) const { ASSERT_EQ(kill(engine_, number), 0); }
 
- private:
   pid_t engine_ = 0;
 };
 
@@ -110,6 +111,43 @@ TEST_F(KilledEngine, EndsAVerbThatWaitsForIt) {
   Signal(SIGKILL);
   EXPECT_EQ(creator.Result(), EIO);
   EXPECT_EQ(NextEvent().event_type, IBV_EVENT_DEVICE_FATAL);
+}
+
+// A first datagram leaves before the engine has heard of its ring, and nothing would send it again.
+class StrainedEngine : public KilledEngine {
+ protected:
+  static Peer MakeUd(Device& device) {
+    const Peer peer = device.MakePeer({.type = IBV_QPT_UD});
+    Must(BringUp(peer.qp, {}, {}));
+    Must(peer.Receive(peer.At(0, 100)));
+    return peer;
+  }
+};
+
+TEST_F(StrainedEngine, WithNoDescriptorLeftLosesNoFirstDatagram) {
+  const Peer from = MakeUd(*this);
+  const Peer to = MakeUd(*this);
+  ibv_ah* ah = MakeAh(gid);
+  const rlimit none{};
+  Must(prlimit(engine_, RLIMIT_NOFILE, &none, nullptr));
+  EXPECT_EQ(from.Run(Send(from.At(100, 8)).To(ah, to.qp->qp_num)), IBV_WC_SUCCESS);
+  EXPECT_EQ(to.Poll().status, IBV_WC_SUCCESS);
+}
+
+TEST_F(StrainedEngine, StoppedUntilTheSenderHasEndedLosesNoFirstDatagram) {
+  std::array<Peer, 4> receivers;
+  for (Peer& to : receivers) to = MakeUd(*this);
+  const auto send = [&] {
+    Device device;
+    const Peer from = MakeUd(device);
+    ibv_ah* ah = device.MakeAh(gid);
+    Signal(SIGSTOP);
+    for (const Peer& to : receivers) from.Run(Send(from.At(100, 8)).To(ah, to.qp->qp_num));
+    _exit(0);
+  };
+  EXPECT_EQ(InChild(send), 0);
+  Signal(SIGCONT);
+  for (const Peer& to : receivers) EXPECT_EQ(to.Poll().status, IBV_WC_SUCCESS);
 }
 
 }  // namespace

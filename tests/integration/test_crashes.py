@@ -24,7 +24,7 @@ def run_tests(lab, engine, selection, env={}, status=0):
 
 
 @ci
-@pytest.mark.parametrize("selection, options", [("-KilledEngine.*", []),
+@pytest.mark.parametrize("selection, options", [("-*Engine.*", []),
                                                 ("LostPeer.*", ["--via-engine"])])
 def test_a_program_and_its_peers(lab, selection, options):
     run_tests(lab, lab.engine(*options), selection)
@@ -41,6 +41,12 @@ def test_a_killed_engine(lab, case):
                        {"ENGINE_TO_KILL": engine.status()["pid"]}, status=125)
     assert "DEVICE_FATAL: the engine has gone" in result.stderr
     assert list(lab.folder.glob("uroce-runtime.*")) == []
+
+
+@pytest.mark.parametrize("case", ["WithNoDescriptorLeft", "Stopped"])
+def test_a_strained_engine(lab, case):
+    engine = lab.engine().up()
+    run_tests(lab, engine, f"StrainedEngine.{case}*", {"ENGINE_TO_KILL": engine.status()["pid"]})
 
 
 @ci

@@ -56,14 +56,15 @@ def test_doctor_blames_the_limit(lab):
 @pytest.mark.ci
 @pytest.mark.skipif(bool(sanitizers.in_build()), reason="a sanitizer has needs of its own")
 @pytest.mark.parametrize("limit, values, cause", [
-    ("nofile", range(5, 20), "Too many open files"),
+    ("nofile", range(6, 20), "ulimit -n"),  # With fewer, libibverbs cannot load a provider.
     ("as", range(16 * MIB, 400 * MIB, 6 * MIB), "ulimit -v"),
     pytest.param("nproc", range(1, 16), "ulimit -u", marks=pytest.mark.skipif(
         not IS_ROOT, reason="it takes a user who has no other process"))])
 def test_a_program_either_works_or_is_told_what_it_lacks(lab, limit, values, cause):
     host = dataclasses.replace(lab.local, user=2_000_000 + os.getpid()) if IS_ROOT else lab.local
-    engine, program = host.engine().up(), lab.built("bin/examples/first_message")
-    results = [engine.run("prlimit", f"--{limit}={value}", program, status=None)
+    engine = host.engine().up()
+    program = [lab.built("tests/verbs/verbs_tests"), "--gtest_filter=Ud.AMessageFollows*"]
+    results = [engine.run("prlimit", f"--{limit}={value}", *program, status=None)
                for value in values]
     assert results[0].status != 0 and results[-1].status == 0
     assert not [result for result in results if result.status != 0 and cause not in result.stderr]

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <utility>
 
+#include "pmd/ipc/os/shortage.h"
 #include "pmd/ipc/rings/doorbell.h"
 #include "verbs_provider/process/held_signals.h"
 
@@ -28,7 +29,7 @@ int Thread::Start(std::function<void()> run) {
     return nullptr;
   };
   const HeldSignals signals;
-  const int error = pthread_create(&handle_, nullptr, start, this);
+  const int error = pmd::CreateThread(handle_, start, this);
   joinable_ = error == 0;
   return error;
 }

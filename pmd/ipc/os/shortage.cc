@@ -1,6 +1,5 @@
 #include "pmd/ipc/os/shortage.h"
 
-#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
@@ -27,7 +26,23 @@ const char* CureFor(int error) {
   }
 }
 
+bool HasMemory(size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return memory != MAP_FAILED && munmap(memory, bytes) == 0;
+}
+
 }  // namespace
+
+int CreateThread(pthread_t& thread, void* (*run)(void*), void* argument) {
+  const int error = pthread_create(&thread, nullptr, run, argument);
+  if (error != EAGAIN) return error;
+  pthread_attr_t defaults;
+  size_t stack_bytes = 0;
+  pthread_attr_init(&defaults);
+  pthread_attr_getstacksize(&defaults, &stack_bytes);
+  pthread_attr_destroy(&defaults);
+  return HasMemory(2 * stack_bytes) ? EAGAIN : ENOMEM;
+}
 
 std::string ErrorText(int error) {
   const std::string text = std::strerror(error);
@@ -37,13 +52,10 @@ std::string ErrorText(int error) {
 
 std::string FindShortage(size_t bytes) {
   if (!Descriptor(eventfd(0, EFD_CLOEXEC)).valid()) return ErrorText(errno);
-  // Before the thread, since one that has no room for its stack gives EAGAIN too.
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return ErrorText(errno);
-  munmap(memory, bytes);
+  if (!HasMemory(bytes)) return ErrorText(ENOMEM);
   pthread_t thread{};
   const auto idle = [](void*) -> void* { return nullptr; };
-  if (const int error = pthread_create(&thread, nullptr, idle, nullptr)) return ErrorText(error);
+  if (const int error = CreateThread(thread, idle, nullptr)) return ErrorText(error);
   pthread_join(thread, nullptr);
   return "";
 }

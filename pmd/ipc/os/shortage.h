@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <cstddef>
 #include <string>
 
@@ -13,5 +15,8 @@ std::string ErrorText(int error);
 // For a failure that gave no errno, or a vague one: tries to get a descriptor, `bytes` of address
 // space and a thread. Returns ErrorText() for the first that fails, or nothing.
 std::string FindShortage(size_t bytes = size_t{32} << 20);
+
+// As pthread_create, which gives EAGAIN for a stack that finds no room. This gives ENOMEM.
+int CreateThread(pthread_t& thread, void* (*run)(void*), void* argument);
 
 }  // namespace uroce::pmd
