@@ -106,7 +106,8 @@ void PassFaultOn(int number, siginfo_t* info, void* context) {
   }
   const bool sent = info->si_code <= 0;
   if (sent && action.sa_handler == SIG_IGN) return;
-  next_signal(number, SIG_DFL);
+  const Action by_default{};
+  next_sigaction(number, &by_default, nullptr);
   if (sent) raise(number);  // A real fault comes again by itself.
 }
 

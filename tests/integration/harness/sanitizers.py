@@ -11,8 +11,9 @@ from .tree import BUILD
 # Leaks and crashes count in these. Other programs leak by themselves, and some crash on purpose.
 _OWN_PROGRAMS = ["uroce", "uroce-engine"]
 
-# Programs watch memory that the device is writing, as they do with hardware.
-_RACES_BY_DESIGN = "race:GuardedDma::Place\n"
+# A frame puts these in order, which ThreadSanitizer misses, since each end of a ring has its own
+# mapping: the device's accesses to the program's memory, and the look at a peer that sent a NAK.
+_RACES_BY_DESIGN = "race:GuardedDma::\nrace:QpDiagnostics::PeersFailure\n"
 
 # Parts of test ids, and why those tests cannot run with a sanitizer's runtime loaded.
 UNFIT = {
