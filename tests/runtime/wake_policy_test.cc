@@ -77,6 +77,13 @@ TEST_F(Waits, APollLoopNapsForAWhileAfterAYieldHasLostItsCore) {
   EXPECT_EQ(PollFor(1ms)[Pause::kNap], 0);
 }
 
+TEST_F(Waits, ANapIsLongOnlyInACrowdAndWithAnAnswerToEndIt) {
+  EXPECT_LE(policy_.LongestNap(now_, true), 50us);
+  PollFor(10us, 100ns, 3ms);
+  EXPECT_GE(policy_.LongestNap(now_, true), 1ms);
+  EXPECT_LE(policy_.LongestNap(now_, false), 50us);
+}
+
 TEST_F(Waits, AProgramThatWorksBetweenItsPollsIsNeverPutToSleep) {
   through_engine_ = true;
   auto pauses = PollFor(100ms, 10us, 3ms);

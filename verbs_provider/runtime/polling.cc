@@ -66,17 +66,22 @@ void PollForCompletions(Lanes& lanes, const LaneUse& use, const roce::Completion
   const Pause pause = waiter.policy.OnEmptyPoll(now, moved, lanes.through_engine());
   if (pause == Pause::kNone) return;
 
-  const uint32_t polled = std::exchange(waiter.polled_lanes, 0);
+  const uint32_t others = std::exchange(waiter.polled_lanes, 0) & ~(1U << lane.index());
+  uint32_t awaited = others;
   if (pause == Pause::kNap) {
-    lane.bell().ArmNap();
-    if (PollWithPeers(lanes, lane) || PollUnattended(lanes, polled & ~(1U << lane.index()), now)) {
+    for (Lane* member : lane.group().lanes) {
+      awaited |= 1U << member->index() | member->datapath().outbound().siblings();
+    }
+    lane.bell().ArmNap(awaited);
+    if (PollWithPeers(lanes, lane) || PollUnattended(lanes, others, now)) {
       return;
     }
   }
+  const bool answer_due = others == 0 && lane.adapter().NextDeadline() != roce::kNever;
   // A handler that destroyed the CQ now would leave this call nothing to return to.
   const DeferredSignals signals;
   lock.unlock();
-  pause == Pause::kNap ? lane.bell().Nap(WaitPolicy::kLongestNap)
+  pause == Pause::kNap ? lane.bell().Nap(awaited, now + waiter.policy.LongestNap(now, answer_due))
                        : static_cast<void>(sched_yield());
   // By now a peer may have answered and disconnected. The program must learn it in that order.
   lock = use.Lock();

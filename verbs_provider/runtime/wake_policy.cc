@@ -71,8 +71,6 @@ bool IsAttended(Time polled_at, Time now) { return now - polled_at < kPrompt; }
 
 bool AttendanceRunsOut(Time polled_at, Time now) { return now - polled_at >= kPrompt / 2; }
 
-constinit const Duration WaitPolicy::kLongestNap = kPrompt;
-
 WaitPolicy::Pause WaitPolicy::OnEmptyPoll(Time now, bool moved, bool through_engine) {
   if (moved || empty_polls_ == 0) {
     empty_polls_ = 1;
@@ -88,6 +86,11 @@ WaitPolicy::Pause WaitPolicy::OnEmptyPoll(Time now, bool moved, bool through_eng
   // A yield does not reach the engine, which Linux schedules in a group of its own.
   const bool waits_for_engine = through_engine && now - idle_since_ > kLate;
   return waits_for_engine || now < naps_until_ ? Pause::kNap : Pause::kYield;
+}
+
+// In a crowd, threads that woke in vain would take the core from the one that is to answer them.
+Duration WaitPolicy::LongestNap(Time now, bool answer_due) const {
+  return answer_due && now < naps_until_ ? kTick : kPrompt;
 }
 
 bool WaitPolicy::OnPauseEnded(Time now, Pause pause) {

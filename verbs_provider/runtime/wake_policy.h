@@ -32,12 +32,13 @@ bool AttendanceRunsOut(roce::Time polled_at, roce::Time now);
 class WaitPolicy {
  public:
   enum class Pause : uint8_t { kNone, kYield, kNap };
-  // A frame ends a nap sooner.
-  static const roce::Duration kLongestNap;
 
   void OnCompletions() { empty_polls_ = 0; }
   // `moved` says whether the poll took or sent any frame.
   Pause OnEmptyPoll(roce::Time now, bool moved, bool through_engine);
+  // A frame on the lane ends a nap sooner. `answer_due` says that one is coming, on the only lane
+  // that the thread polls.
+  roce::Duration LongestNap(roce::Time now, bool answer_due) const;
   // Returns whether other threads have had the core meanwhile.
   bool OnPauseEnded(roce::Time now, Pause pause);
 

@@ -19,15 +19,21 @@ namespace {
 // All eventfds have one inode, so ours are known by an F_SETSIG value that no program chooses.
 constexpr int kDoorbellMark = SIGURG;
 
-// ibv_poll_cq is no cancellation point, and leaves errno alone.
-void WaitWhile(std::atomic<uint32_t>& futex, uint32_t value, roce::Duration longest) {
+// Returns false if the futex had another value. ibv_poll_cq is no cancellation point, and leaves
+// errno alone.
+bool WaitWhile(std::atomic<uint32_t>& futex, uint32_t value, uint32_t bits, roce::Time until) {
   const int saved_errno = errno;
-  const timespec timeout = ToTimespec(longest);
-  syscall(SYS_futex, &futex, FUTEX_WAIT, value, &timeout);
+  const timespec deadline = ToTimespec(until.time_since_epoch());
+  const bool waited =
+      syscall(SYS_futex, &futex, FUTEX_WAIT_BITSET, value, &deadline, nullptr, bits) == 0 ||
+      errno != EAGAIN;
   errno = saved_errno;
+  return waited;
 }
 
-void WakeAll(std::atomic<uint32_t>& futex) { syscall(SYS_futex, &futex, FUTEX_WAKE, INT_MAX); }
+void Wake(std::atomic<uint32_t>& futex, uint32_t bits) {
+  syscall(SYS_futex, &futex, FUTEX_WAKE_BITSET, INT_MAX, nullptr, nullptr, bits);
+}
 
 }  // namespace
 
@@ -44,7 +50,7 @@ bool Doorbell::IsEventFile(int fd) {
 void Doorbell::Kick() const {
   if (eventfd_ < 0) {
     std::atomic<uint32_t>& rung = states_->lanes[state_->thread % kMaxLanes].rung;
-    if (rung.fetch_or(1U << (state_ - states_->lanes.data())) == 0) WakeAll(rung);
+    if (rung.fetch_or(bit()) == 0) Wake(rung, bit());
   } else if (IsEventFile(eventfd_)) {
     // Not write(), where a thread could be cancelled while it holds a lock.
     const eventfd_t one = 1;
@@ -52,12 +58,17 @@ void Doorbell::Kick() const {
   }
 }
 
-void Doorbell::Sleep(roce::Time until) const { WaitWhile(state_->rung, 0, until - Now()); }
+void Doorbell::Sleep(roce::Time until) const { WaitWhile(state_->rung, 0, ~0U, until); }
 
-void Doorbell::Nap(roce::Duration longest) const { WaitWhile(states_->napping, 1, longest); }
+void Doorbell::Nap(uint32_t lanes, roce::Time until) const {
+  for (uint32_t armed = states_->napping; (armed & lanes) == lanes; armed = states_->napping) {
+    if (WaitWhile(states_->napping, armed, lanes, until)) return;
+  }
+}
 
 void Doorbell::EndNap() const {
-  if (states_->napping.exchange(0) != 0) WakeAll(states_->napping);
+  std::atomic<uint32_t>& napping = states_->napping;
+  if ((napping & bit()) != 0 && (napping.fetch_and(~bit()) & bit()) != 0) Wake(napping, bit());
 }
 
 void PreferPromptWakeUps() {

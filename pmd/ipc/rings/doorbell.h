@@ -32,7 +32,7 @@ class Doorbell {
       std::atomic<uint32_t> rung;    // That thread's futex, with a bit for each lane.
     };
     std::array<Lane, kMaxLanes> lanes;
-    // The futex of a program that naps in a poll. It may be polling any of its lanes.
+    // The futex of threads that nap in a poll, with a bit for each lane that they wait for.
     alignas(2 * kCacheLine) std::atomic<uint32_t> napping;
   };
 
@@ -65,14 +65,15 @@ class Doorbell {
   // kicked since the last call.
   void Sleep(roce::Time until) const;
   uint32_t TakeRung() const { return state_->rung != 0 ? state_->rung.exchange(0) : 0; }
-  // The same for a program that polls: any ring after ArmNap() ends the Nap() that follows.
-  void ArmNap() const {
-    states_->napping = 1;
+  // The same for a program that polls: a ring on one of `lanes` ends the Nap() that follows.
+  void ArmNap(uint32_t lanes) const {
+    states_->napping |= lanes;
     FullFence();
   }
-  void Nap(roce::Duration longest) const;
+  void Nap(uint32_t lanes, roce::Time until) const;
 
  private:
+  uint32_t bit() const { return 1U << (state_ - states_->lanes.data()); }
   void EndNap() const;
 
   States* states_;
