@@ -135,7 +135,7 @@ def crowd(lab: Lab, idle_qps: int, idle_regions: int) -> tuple[float, float]:
     return number(r"([\d.]+) GB/s", result), (number(r"(\d+) bytes", result) + in_engine) / 1024
 
 
-def threads(lab: Lab, engine: Engine, *words: object) -> tuple[float, float]:
+def threads(lab: Lab, engine: Engine, *words: str | int) -> tuple[float, float]:
     """The bandwidth, and the millions of messages a second."""
     result = engine.run(lab.built("tests/benchmarks/uroce_threads"), *words)
     return number(r"([\d.]+) GB/s", result), number(r"([\d.]+) M/s", result)

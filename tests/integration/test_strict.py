@@ -125,7 +125,8 @@ def test_each_rule_has_a_bug_and_a_row_in_the_manual():
     assert len(rules) > 20
     for rule, severity in rules:
         assert f"| `{rule}` |" in manual
-        assert severity == "HardwareBehaviour" or f"strict {severity.lower()} {rule} in" in str(BUGS)
+        report = f"strict {severity.lower()} {rule} in"
+        assert severity == "HardwareBehaviour" or report in str(BUGS)
 
 
 @ci
