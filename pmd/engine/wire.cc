@@ -9,7 +9,7 @@ using roce::Counter;
 
 Wire::Wire(const Settings& settings, Network& network, FramePool& pool, roce::Counters& counters)
     : exists_(settings.HasWire()),
-      port_copies_at_once_(settings.dpdk.empty() && !settings.udp),
+      port_copies_at_once_(!settings.iface.empty()),
       network_(network),
       pool_(pool),
       counters_(counters) {}
