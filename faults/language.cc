@@ -328,7 +328,7 @@ class SpecParser {
     if (absl::Status status = Split(); !status.ok()) return status;
     uint32_t kinds = 0;
     for (const Item& item : items_) kinds |= item.IsFault() ? SetOf(item.word - kWords) : 0;
-    if (kinds == 0) return Error(1, "it has limits but no fault: add one, such as loss");
+    if (kinds == 0) return Error(1, "it has no fault: begin with one, as in rate=1G,queue=64K");
     for (const Item& item : items_) {
       if (absl::Status status = item.IsFault() ? Add(item, faults) : CheckSuits(item, kinds);
           !status.ok()) {
