@@ -160,8 +160,11 @@ def test_a_slow_link_holds_frames_back_and_times_them_from_when_they_leave(lab, 
         site.server.pair(program, client=site.client, address=site.address)
         assert site.counters()["drop_fault"] == 0
 
+    # Across a wire a reader's timer runs while the other 63 QPs have their turns at the peer. They
+    # take half of the default timeout on an idle machine.
+    read = "ib_read_bw" if place == "one_host" else "ib_read_bw -u 18"
     # Each asks for more at once than the link's queue holds.
-    for program in "ib_write_bw", "ib_read_bw", "ib_write_bw -b":
+    for program in "ib_write_bw", read, "ib_write_bw -b":
         run("rate=500M", f"{program} -F -x 1 -q 64 -n 8")
     # One packet takes longer to leave than its QP would go on retrying.
     run("rate=50k", "ibv_rc_pingpong -g 1 -s 4096 -m 4096 -n 1")
