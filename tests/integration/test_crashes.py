@@ -46,7 +46,10 @@ def test_a_killed_engine(lab, case):
 @pytest.mark.parametrize("case", ["WithNoDescriptorLeft", "Stopped"])
 def test_a_strained_engine(lab, case):
     engine = lab.engine().up()
-    run_tests(lab, engine, f"StrainedEngine.{case}*", {"ENGINE_TO_KILL": engine.status()["pid"]})
+    pid = engine.status()["pid"]
+    # `uroce down` cannot reach an engine that has no descriptor, or is stopped.
+    lab.callback(os.kill, int(pid), signal.SIGKILL)
+    run_tests(lab, engine, f"StrainedEngine.{case}*", {"ENGINE_TO_KILL": pid})
 
 
 @ci
