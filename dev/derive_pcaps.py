@@ -44,6 +44,8 @@ def violations(good: Sources) -> dict[str, tuple[list[Packet], int]]:
     """For each rule, a capture that breaks it alone, and the frame that does."""
     send, write, atomic = good["rc-send"], good["rc-write-long"], good["rc-atomic"]
     read, refused = good["rc-read"], good["rc-access-error"]
+    ping_pong = [packet for i in range(4) for packet in (
+        send[3].set(psn=100 + i), send[5].set(psn=100 + i, msn=1 + i))]
     nak = write[8].set(psn=102, syndrome=SEQUENCE_NAK, msn=0)
     return {
         "icrc": ([*send[:5], send[5].with_icrc(b"\x12\x34\x56\x78")], 6),
@@ -63,6 +65,7 @@ def violations(good: Sources) -> dict[str, tuple[list[Packet], int]]:
                              step_ns=MILLISECOND), 3),
         "ack-syndrome": (good.edit("rc-send", 5, syndrome=0x40), 5),
         "ack-after-fatal-nak": (in_turn(*refused, refused[2].set(psn=101, syndrome=ACK, msn=2)), 4),
+        "ack-unsent": (in_turn(*ping_pong[:2], ping_pong[1].set(psn=900), *ping_pong[2:]), 3),
         "msn-progress": (good.edit("rc-send", 6, msn=7), 6),
         "response-type": (good.edit("rc-atomic", 3, opcode=READ_RESPONSE_ONLY), 3),
         "read-response-order": (
@@ -98,7 +101,10 @@ def legal(good: Sources) -> dict[str, Case]:
                     read[4].set(psn=109, msn=2)), [("mtu-mismatch", 11), ("response-missing", 10)]),
         "events/mtu-black-hole": (
             in_turn(send[3].set(psn=102), send[4], jumbo, jumbo, jumbo, step_ns=67 * MILLISECOND),
-            [("mtu-black-hole", 3), ("retransmission", 4), ("retransmission", 5)]),
+            [("mtu-black-hole", 3), ("retransmission", 4), ("retransmission", 5), ("stall", 4)]),
+        "events/stall": (
+            in_turn(*send[:3], send[4], send[3], send[3], send[3], step_ns=67 * MILLISECOND),
+            [("retransmission", 6), ("retransmission", 7), ("stall", 6), ("response-missing", 5)]),
         "gaps/request-missing": ([send[0], *send[2:]], [("request-missing", 4)]),
         "gaps/response-missing": ([*read[:3], *read[4:]], [("response-missing", 4)]),
         "gaps/direction-missing": (send[:4], [("direction-missing", 1)]),
@@ -114,7 +120,8 @@ def main(folder: Path) -> None:
                 for file in sorted(folder.glob("*.pcap"))}
     files = {name: packets for name, (packets, _) in derived.items()}
     for name, (_, findings) in derived.items():
-        verdicts[f"{name}.pcap"] = {"verdict": "conforms", "findings": findings}
+        verdict = "stalls" if "stall" in dict(findings) else "conforms"
+        verdicts[f"{name}.pcap"] = {"verdict": verdict, "findings": findings}
     for rule, (packets, frame) in violations(good).items():
         files[f"bad/{rule}"] = packets
         verdicts[f"bad/{rule}.pcap"] = {"verdict": "violations", "findings": [(rule, frame)]}

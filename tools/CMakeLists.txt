@@ -6,7 +6,7 @@ find_package(ZLIB REQUIRED)
 uroce_sources(sources capture report check replay html)
 add_library(uroce_analysis STATIC ${sources})
 target_link_libraries(uroce_analysis PUBLIC uroce_capture_file
-                      PRIVATE PkgConfig::pcap ZLIB::ZLIB nlohmann_json::nlohmann_json PkgConfig::toml)
+                      PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json PkgConfig::toml)
 
 add_subdirectory(conform)
 add_subdirectory(simulate)

@@ -64,7 +64,7 @@ def judge(uroce: Path, capture: Path, events: tuple[str, ...]) -> tuple[str | No
         return done.stdout + done.stderr * ("--json" not in arguments)
 
     checked = json.loads(run("check", "--json"))
-    if checked["verdict"] != "conforms":
+    if checked["verdict"] not in ("conforms", "stalls"):
         return f"uroce check: {checked['verdict']}", run("check")
     if missing := set(events) - {finding["rule"] for finding in checked["findings"]}:
         return f"the capture shows no {' or '.join(missing)}", run("check")

@@ -1,5 +1,6 @@
-add_executable(check_tests false_alarm_test.cc)
+add_executable(check_tests false_alarm_test.cc mutation_test.cc parts_test.cc)
 target_link_libraries(check_tests PRIVATE uroce_analysis uroce_testbed GTest::gtest_main)
+target_compile_definitions(check_tests PRIVATE UROCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(check_tests PRIVATE -O1)
 uroce_check_invariants(check_tests roce)
 add_test(NAME check COMMAND check_tests)

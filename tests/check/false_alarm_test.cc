@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
-#include <set>
 
 #include "roce/mix.h"
 #include "roce/wire/icrc.h"
@@ -16,50 +15,41 @@ namespace {
 using Frames = std::vector<capture::Frame>;
 
 // Mixed operations both ways on several QPs, under loss, duplication, reordering and RNR.
-Frames Record(uint64_t seed) {
+Frames Record(uint64_t seed, const sim::WorkloadShape& shape = {}) {
   Frames frames;
-  sim::RunWorkload(seed, [&](roce::Time time, roce::Bytes bytes) {
-    capture::Frame frame{.number = frames.size() + 1,
-                         .time_ns = time.time_since_epoch().count(),
-                         .icrc = capture::Icrc::kValid};
-    roce::Packet& packet = frame.packet;
-    if (roce::ParseFrame(bytes, packet) != roce::ParseResult::kOk || !HasValidIcrc(packet)) return;
-    frame.payload_bytes = static_cast<uint32_t>(packet.payload.size());
-    packet.payload = packet.datagram = {};
-    // The usual port would give the pairing away.
-    if (seed % 2 == 0) packet.envelope.source_port = 1;
-    frames.push_back(frame);
-  });
+  sim::RunWorkload(
+      seed,
+      [&](roce::Time time, roce::Bytes bytes) {
+        capture::Frame frame{.number = frames.size() + 1,
+                             .time_ns = time.time_since_epoch().count(),
+                             .icrc = capture::Icrc::kValid};
+        roce::Packet& packet = frame.packet;
+        if (roce::ParseFrame(bytes, packet) != roce::ParseResult::kOk || !HasValidIcrc(packet))
+          return;
+        frame.payload_bytes = static_cast<uint32_t>(packet.payload.size());
+        packet.payload = packet.datagram = {};
+        // The usual port would give the pairing away.
+        if (seed % 2 == 0) packet.envelope.source_port = 1;
+        frames.push_back(frame);
+      },
+      shape);
   return frames;
 }
 
-// Whether a request from up to that frame is sent again after it.
-bool RepeatsARequestAcross(const Frames& frames, uint64_t last_missed) {
-  std::set<std::tuple<roce::Gid, uint32_t, uint32_t>> missed;
-  for (const capture::Frame& frame : frames) {
-    const roce::Packet& packet = frame.packet;
-    if (packet.info().Has(roce::kResponse)) continue;
-    const std::tuple place(packet.envelope.source, packet.destination_qp, packet.psn.value());
-    if (frame.number <= last_missed) missed.insert(place);
-    if (frame.number > last_missed && missed.contains(place)) return true;
-  }
-  return false;
-}
-
 template <typename Predicate>
-std::string Violations(const Frames& frames, Predicate captured, bool judges_msn = true) {
+std::string Violations(const Frames& frames, Predicate captured) {
   Checker checker({.illustrate = true});
   for (const capture::Frame& frame : frames) {
     if (captured(frame.number)) checker.Add(frame);
   }
   for (const Finding& finding : checker.Finish().findings) {
     if (InfoOf(finding.rule).kind != Class::kViolation) continue;
-    if (finding.rule == Rule::kMsnProgress && !judges_msn) continue;
     std::string text = std::string(InfoOf(finding.rule).name) + " at frame " +
                        std::to_string(finding.frames[0]) + ": " + finding.seen + "; expected " +
                        finding.expected;
     for (const Arrow& arrow : finding.ladder) {
-      text += "\n" + std::to_string(arrow.frame) + (arrow.from_a ? " > " : " < ") + arrow.text;
+      text += "\n" + std::to_string(arrow.frame) + (arrow.from_a ? " > " : " < ") +
+              Describe(arrow.headers, arrow.payload_bytes);
     }
     return text;
   }
@@ -78,12 +68,7 @@ TEST(FalseAlarms, NoneInSimulatedTrafficWhateverTheCaptureLacks) {
     ASSERT_FALSE(frames.empty());
     const uint64_t middle = roce::Mix(seed) % frames.size();
     EXPECT_EQ(Violations(frames, [](uint64_t) { return true; }), "");
-    // A repeated read or atomic is answered with its old MSN. A capture that starts among repeats
-    // does not show that they are, and the checker takes that MSN for wrong.
-    const bool judges_msn = !RepeatsARequestAcross(frames, middle);
-    EXPECT_EQ(Violations(
-                  frames, [&](uint64_t frame) { return frame > middle; }, judges_msn),
-              "")
+    EXPECT_EQ(Violations(frames, [&](uint64_t frame) { return frame > middle; }), "")
         << "late start";
     EXPECT_EQ(Violations(frames, [&](uint64_t frame) { return frame - middle > 20; }), "")
         << "burst";
@@ -96,7 +81,25 @@ TEST(FalseAlarms, NoneInSimulatedTrafficWhateverTheCaptureLacks) {
   }
 }
 
-// Otherwise the test above could pass by judging nothing.
+TEST(FalseAlarms, PureLossIsNeitherReorderingNorAStall) {
+  uint64_t losses = 0;
+  for (uint64_t seed = 1; seed <= Seeds() / 2; ++seed) {
+    Checker checker({});
+    for (const capture::Frame& frame :
+         Record(seed, {.more_faults = {"loss=8%"}, .only_those_faults = true})) {
+      checker.Add(frame);
+    }
+    const Result result = checker.Finish();
+    for (const Finding& finding : result.findings) {
+      EXPECT_TRUE(finding.rule != Rule::kReordering && finding.rule != Rule::kStall)
+          << "seed " << seed << ", frame " << finding.frames[0] << ": " << finding.seen;
+    }
+    losses += result.counts[IndexOf(Rule::kLoss)];
+  }
+  EXPECT_GT(losses, Seeds());
+}
+
+// Otherwise the tests above could pass by judging nothing.
 TEST(FalseAlarms, MostSimulatedConnectionsArePairedAndJudged) {
   size_t connections = 0;
   size_t judged = 0;

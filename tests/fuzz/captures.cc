@@ -51,17 +51,21 @@ bool CheckCapture(const std::string& path, bool print) {
 }
 
 bool ReplayCapture(const std::string& path, bool print) {
-  const absl::StatusOr<replay::Recording> recording = replay::ReadRecording(path, {});
-  if (!recording.ok()) return false;
+  constexpr size_t kPartBytes = 16384;  // So that the larger seeds have several parts.
   std::vector<replay::Result> results;
-  for (const replay::Conversation& conversation : recording->conversations) {
-    results.push_back({conversation});
-    for (const replay::Stretch& stretch : conversation.stretches) {
-      if (stretch.end() - stretch.first() > kLongestStretch) continue;
-      ReplayResponder(stretch, {}, results.back());
-      ReplayRequester(stretch, results.back());
+  const auto replay_part = [&results](std::span<const replay::Conversation> part) {
+    for (const replay::Conversation& conversation : part) {
+      results.push_back({conversation});
+      for (const replay::Stretch& stretch : conversation.stretches) {
+        if (stretch.end() - stretch.first() > kLongestStretch) continue;
+        ReplayResponder(stretch, {}, results.back());
+        ReplayRequester(stretch, results.back());
+      }
     }
-  }
+  };
+  const absl::StatusOr<replay::Recording> recording =
+      replay::ReadRecording(path, {}, replay_part, kPartBytes);
+  if (!recording.ok()) return false;
   if (!print) return true;
   return !(AsText(*recording, results) + AsJson(*recording, results) + AsJunit(*recording, results))
               .empty();

@@ -151,6 +151,7 @@ WHOLE = {
 PARTIAL = {
     "snap length 128": lambda p, _: editcap(pcap_of(p), "-s", "128"),
     "snap length 80": lambda p, _: pcap_of(p, snap=80),
+    "zero ICRCs": lambda p, _: pcap_of(packet.with_icrc(bytes(4)) for packet in p),
     "late start": lambda p, _: pcap_of(p[1:]),
     "one direction": lambda p, _: pcap_of(sent_by_the_first_requester(p)),
     "last record cut off": lambda p, _: pcap_of(p)[:-7],
@@ -226,8 +227,6 @@ def test_a_retransmission_is_not_taken_for_a_second_sight(name):
     (lambda p: pcap_of(p)[:-7], "after frame 5, the last record is cut off"),
     (lambda p: big_endian_pcapng(p)[:-7], "after frame 5, the last record is cut off"),
     (lambda p: gzip.compress(pcap_of(p))[:-8], "the gzip stream is cut off"),
-    (lambda p: pcap_of(p) + b"\xff" * 40, "after frame 6, a record is damaged"),
-    (lambda p: big_endian_pcapng(p) + b"\xff" * 40, "after frame 6, a block's length is damaged"),
     (lambda p: pcap_of(p, snap=100), "3 frames cut by the snap length")])
 def test_what_is_lost_is_warned_of(cut, warning):
     for command in COMMANDS:
@@ -235,7 +234,32 @@ def test_what_is_lost_is_warned_of(cut, warning):
         assert status == 0 and warning in " ".join(report["warnings"])
 
 
+def with_byte(content, at, value):
+    return content[:at] + bytes([value]) + content[at + 1:]
+
+
+@pytest.mark.parametrize("damage", [
+    lambda p: pcap_of(p) + b"\xff" * 40,
+    lambda p: big_endian_pcapng(p) + b"\xff" * 40,
+    # The third record's length: absurd, past the end of the file, and over the next frames.
+    *(lambda p, byte=byte, value=value: with_byte(pcap_of(p), len(pcap_of(p[:2])) + byte, value)
+      for byte, value in [(11, 0x7F), (9, 0x40), (9, 1), (8, 4)]),
+    lambda p: with_byte(big_endian_pcapng(p), len(big_endian_pcapng(p[:2])) + 6, 0x40),
+    lambda p: gzip.compress(pcap_of(p * 400))[:-8] + bytes(8)])
+def test_damage_that_may_hide_frames_gives_no_verdict(damage, tmp_path):
+    (tmp_path / "t.pcap").write_bytes(damage(read_packets(PCAPS / "rc-write.pcap")))
+    for command in COMMANDS:
+        status, report = judge(command, (tmp_path / "t.pcap").read_bytes())
+        assert (status, report["verdict"], report["whole_file"]) == (2, "cannot be judged", False)
+        text = subprocess.run([BUILD / "bin/uroce", command, "t.pcap", "--junit", "j.xml"],
+                              cwd=tmp_path, capture_output=True, text=True, timeout=60).stdout
+        assert text.splitlines()[-1].startswith("Cannot be judged")
+        assert f"read only {report['frames_read']} frames" in text.splitlines()[-1]
+        assert "<error" in (tmp_path / "j.xml").read_text()
+
+
 @pytest.mark.parametrize("cause, content", {
+    "`text2pcap`": b"0000  02 00 00 00 00 02 02 00 00 00 00 01 08 00 45 00\n0010  00 30 00 00\n",
     "is empty": b"",
     "is not a pcap or pcapng capture": b"a text file, and long enough for a file header",
     "unpack this zstd file": b"\x28\xb5\x2f\xfd" + bytes(40),

@@ -22,7 +22,7 @@ UROCE = BUILD / "bin/uroce"
 PCAPS = SOURCE / "pcaps"
 OUTSIDE = SHARED / "captures"
 VERDICTS = json.loads((PCAPS / "verdicts.json").read_text())
-GOOD = [name for name, expected in VERDICTS.items() if expected["verdict"] == "conforms"]
+GOOD = [name for name, expected in VERDICTS.items() if expected["verdict"] != "violations"]
 MILLISECOND = 10**6
 DROPPED = "uroce: dropped by fault loss"
 CORRUPTED = "uroce: dropped as corrupted by fault corrupt"
@@ -43,7 +43,7 @@ def judge(capture, *options, snap=65535):
     else:
         result = run("--json", *options, capture)
     report = json.loads(result.stdout)
-    assert result.returncode == {"conforms": 0, "violations": 1}[report["verdict"]], result
+    assert result.returncode == {"conforms": 0, "stalls": 0, "violations": 1}[report["verdict"]]
     return report
 
 
@@ -211,9 +211,9 @@ def test_a_dropped_request_is_a_loss_and_its_resend_a_retransmission(tmp_path, m
 def test_a_black_hole_is_told_from_dropped_acks(tmp_path):
     send, ack = send_and_ack(4096)
     report, _ = judge_marked(tmp_path, *[(send, DROPPED)] * 3)
-    assert report["counts"] == {"loss": 3, "retransmission": 2, "mtu-black-hole": 1}
+    assert report["counts"] == {"loss": 3, "retransmission": 2, "mtu-black-hole": 1, "stall": 1}
     report, _ = judge_marked(tmp_path, *[(send, ""), (ack, DROPPED)] * 3)
-    assert report["counts"] == {"loss": 3, "retransmission": 2}
+    assert report["counts"] == {"loss": 3, "retransmission": 2, "stall": 1}
 
 
 def test_a_marked_frame_is_one_event_although_it_draws_a_nak(tmp_path):
@@ -294,7 +294,7 @@ def test_text_and_junit_name_the_rule_the_frame_and_the_expectation(tmp_path):
     cases = list(ElementTree.parse(tmp_path / "j.xml").iter("testcase"))
     failed = [case.get("name") for case in cases if case.find("failure") is not None]
     assert failed == ["write-length"]
-    assert len(cases) == list(rules().values()).count("violation")
+    assert len(cases) == list(rules().values()).count("violation") + 1
 
 
 def test_what_cannot_be_judged_exits_2_with_the_cause(tmp_path):
@@ -311,6 +311,63 @@ def test_what_cannot_be_judged_exits_2_with_the_cause(tmp_path):
 def test_a_cut_off_file_is_judged_with_a_warning():
     result = run("-", stdin=(PCAPS / "rc-send.pcap").read_bytes()[:-9])
     assert result.returncode == 0 and b"after frame 5" in result.stderr
+    assert result.stdout.endswith(b"read 5 frames, and then the last record is cut off\n")
+
+
+def test_a_stall_is_in_the_last_line_and_the_junit(tmp_path):
+    result = run(PCAPS / "events/stall.pcap", "--junit", tmp_path / "j.xml")
+    assert result.stdout.splitlines()[-1].startswith(b"Stalls: no violation, 1 stall")
+    assert ElementTree.parse(tmp_path / "j.xml").find(".//*[@name='stall']/skipped") is not None
+    assert judge(PCAPS / "events/stall.pcap", "--allow", "stall")["verdict"] == "conforms"
+    # A capture may end between a retransmission and its answer.
+    assert judge(sample("events/stall")[:-1])["verdict"] == "conforms"
+
+
+def test_a_request_with_the_psn_of_a_reads_last_response_is_a_violation():
+    read, (send, ack) = sample("rc-read"), send_and_ack()
+    long_read, last = [read[0], *read[2:5]], read[4]["psn"]
+    for packets, frame in [
+            ([*long_read, send.set(psn=last), ack.set(psn=last)], 5),
+            ([read[0], send.set(psn=last), *read[2:5]], 2),  # Before anything shows the MTU.
+            ([*long_read, read[1], read[5], send.set(psn=read[1]["psn"])], 7)]:
+        for step in 1000, MILLISECOND:  # After a pause it might pass for a reset.
+            report = judge(in_turn(*packets, step_ns=step))
+            assert found(report, "violation") == [("psn-overlap", frame)]
+
+
+def ping_pong(msns):
+    send, ack = send_and_ack()
+    return in_turn(*(packet for psn, msn in enumerate(msns)
+                     for packet in (send.set(psn=psn), ack.set(psn=psn, msn=msn))))
+
+
+@pytest.mark.parametrize("msns, frames", [
+    ([1, 2, 2, 2, 2, 2, 2], [8, 10, 12, 14]),  # It may lag by one message.
+    ([1, 2, 3, 50, 5, 6], [8]), ([1, 2, 3, 50, 51, 52], [8]), ([3, 6, 9, 12], [4, 6, 8])])
+def test_each_wrong_msn_is_reported_once(msns, frames):
+    assert found(judge(ping_pong(msns))) == [("msn-progress", frame) for frame in frames]
+
+
+@pytest.mark.parametrize("psn", [0xFFFFFF, 3, 70000])
+def test_an_ack_of_an_unseen_psn_is_a_gap_where_the_capture_may_lack_its_request(psn):
+    packets = ping_pong([1, 2, 3])
+    assert found(judge([*packets, packets[-1].set(psn=psn)])) == [("request-missing", 7)]
+
+
+def test_an_ack_from_before_the_psn_that_the_cm_agreed_on_is_a_violation():
+    packets = sample("soft-roce/sample.rping.client")
+    at = next(i for i, p in enumerate(packets) if p.data[36:38] == b"\x12\xb7" and
+              p["opcode"] == 0x11)
+    before = packets[at].set(psn=packets[at]["psn"] - 1)
+    assert violations([*packets[:at], before.set(msn=0), *packets[at:]]) == []  # It gives credits.
+    report = judge([*packets[:at + 1], before, *packets[at + 1:]])
+    assert found(report, "violation") == [("ack-unsent", at + 2)]
+
+
+def test_each_sender_of_datagrams_is_named():
+    [datagram] = sample("ud-send")
+    senders = [datagram.patched(14 + 20 + 8 + 12 + 5, bytes([0, 0, qp])) for qp in (5, 6)]
+    assert [each["ends"][0]["qp"] for each in judge(senders)["connections"]] == [5, 6]
 
 
 @pytest.mark.parametrize("faults", [

@@ -50,7 +50,7 @@ def assert_shows_the_capture(page):
     assert any(text.endswith(HOSTILE_NAME) for text in page.texts)
     assert page.count("svg", "plot") == page.count("path", "mark") == 1
     assert page.count("svg", "ladder") == page.count("g", "subject") >= 2
-    assert page.count("script") == page.count("img") == page.count("link") == 0
+    assert (page.count("script"), page.count("img"), page.count("link")) == (2, 0, 0)
 
 
 def test_the_page_stands_alone_and_keeps_a_file_name_as_text(report):
@@ -87,3 +87,20 @@ def open_in_chromium(report):
 @pytest.mark.ci
 def test_chromium_opens_the_page(report):
     assert_shows_the_capture(open_in_chromium(report))
+
+
+@pytest.mark.ci
+def test_a_reader_goes_from_a_finding_to_its_frames_and_zooms(report):
+    steps = """<script>
+        const note = () => document.body.append(document.createElement('hr'),
+            'NOTE ' + document.getElementById('shown').textContent);
+        document.querySelector('details[open] button').click();
+        note();
+        for (let i = 0; i < 6; ++i) document.getElementById('closer').click();
+        note();
+        </script>"""
+    report.write_text(report.read_text() + steps)
+    page = open_in_chromium(report)
+    assert [text.split()[1] for text in page.texts if text.startswith("NOTE")] == ["9", "1"]
+    assert page.count("tr", "chosen") == 1
+    assert any(text.startswith("RC_ACKNOWLEDGE qp=17 psn=105") for text in page.texts[-20:])

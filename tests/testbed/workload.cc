@@ -351,6 +351,7 @@ void Run(Testbed& testbed, std::deque<Connection>& connections, std::string& fai
 WorkloadResult RunWorkload(uint64_t seed, const Testbed::Tap& tap, const WorkloadShape& shape) {
   Random random(seed);
   TestbedConfig link = PickLink(random, seed);
+  if (shape.only_those_faults) link.faults.clear();
   link.faults.insert(link.faults.end(), shape.more_faults.begin(), shape.more_faults.end());
   Testbed testbed(link, tap);
 

@@ -18,6 +18,7 @@ struct WorkloadResult {
 struct WorkloadShape {
   size_t operations = 48;  // In each direction of each connection: from 2 to Endpoint::kDepth.
   std::vector<std::string> more_faults;  // Besides loss, duplication, reordering and corruption.
+  bool only_those_faults = false;
 };
 
 // Runs mixed operations both ways over RC QPs that share a faulty link, across the PSN wrap, and

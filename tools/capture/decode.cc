@@ -319,7 +319,8 @@ class Decoder {
     const bool locatable = frame_.flaw == Flaw::kNone || frame_.flaw >= Flaw::kUdpLength;
     if (locatable && packet.datagram.size() == ip_bytes &&
         ip_bytes >= bth_offset + roce::kBthBytes + roce::kIcrcBytes) {
-      frame_.icrc = roce::HasValidIcrc(packet) ? Icrc::kValid : Icrc::kInvalid;
+      const bool zero = LoadRaw<uint32_t>(packet.datagram.last(roce::kIcrcBytes).data()) == 0;
+      frame_.icrc = roce::HasValidIcrc(packet) ? Icrc::kValid : zero ? Icrc::kZero : Icrc::kInvalid;
     }
     return kRoce;
   }

@@ -26,6 +26,7 @@ std::string_view Describe(Flaw flaw);
 enum class Icrc : uint8_t {
   kValid,
   kInvalid,
+  kZero,     // As it is before a NIC fills it in.
   kUnknown,  // The capture lacks its bytes, or a flaw hides where they are.
 };
 

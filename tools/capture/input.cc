@@ -44,7 +44,8 @@ size_t Input::ReadFile(roce::MutableBytes into) {
   if (error == Z_ERRNO) {
     problem_ = std::string("reading failed: ") + pmd::ErrorText(errno);
   } else if (error != Z_OK) {
-    problem_ = error == Z_BUF_ERROR ? "the gzip stream is cut off" : "the gzip stream is damaged";
+    cut_off_ = error == Z_BUF_ERROR;
+    problem_ = cut_off_ ? "the gzip stream is cut off" : "the gzip stream is damaged";
   }
   return 0;
 }
@@ -68,25 +69,6 @@ bool Input::Skip(size_t count) {
     count -= step;
   }
   return true;
-}
-
-size_t Input::Read(roce::MutableBytes into) {
-  if (begin_ == end_) return ReadFile(into);
-  const size_t count = std::min(into.size(), end_ - begin_);
-  std::memcpy(into.data(), &buffer_[begin_], count);
-  Consume(count);
-  return count;
-}
-
-FILE* Input::OpenStream() {
-  const auto read = [](void* self, char* into, size_t count) {
-    return static_cast<ssize_t>(
-        static_cast<Input*>(self)->Read({reinterpret_cast<uint8_t*>(into), count}));
-  };
-  FILE* stream = fopencookie(this, "r", {.read = read});
-  stream_buffer_.resize(kChunkBytes);
-  if (stream != nullptr) setvbuf(stream, stream_buffer_.data(), _IOFBF, stream_buffer_.size());
-  return stream;
 }
 
 double Input::FractionRead() const {

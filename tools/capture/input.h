@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <memory>
 #include <string>
 #include <vector>
@@ -35,26 +34,24 @@ class Input {
   // False if the input ends first.
   bool Skip(size_t count);
 
-  // The same bytes as a C stream, which the caller closes before this object goes.
-  FILE* OpenStream();
-
   // Below 0 for a pipe.
   double FractionRead() const;
   // Why the input ended early, or empty.
   const std::string& problem() const { return problem_; }
+  // Whether that was only for lack of more bytes.
+  bool cut_off() const { return cut_off_; }
 
  private:
   void Refill(size_t count);
   size_t ReadFile(roce::MutableBytes into);
-  size_t Read(roce::MutableBytes into);
 
   gzFile_s* file_;
   int64_t file_bytes_;
   std::vector<uint8_t> buffer_ = std::vector<uint8_t>(kMaxPeekBytes);
   size_t begin_ = 0;
   size_t end_ = 0;
-  std::vector<char> stream_buffer_;
   std::string problem_;
+  bool cut_off_ = false;
 };
 
 }  // namespace uroce::capture

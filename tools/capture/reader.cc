@@ -141,6 +141,14 @@ absl::Status Reader::Verdict() const {
       StrCat(name(), " has no RoCE v2 to judge: ", state_->WhyNoRoce()));
 }
 
+Extent Reader::extent() const {
+  const Input& input = *state_->input;
+  const Records& records = *state_->records;
+  return {census().records, state_->Problem(),
+          (!input.problem().empty() && !input.cut_off()) ||
+              (!records.problem().empty() && !records.cut_off())};
+}
+
 std::vector<std::string> Reader::Warnings() const {
   std::vector<std::string> warnings;
   if (const std::string problem = state_->Problem(); !problem.empty()) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tools/capture/extent.h"
 #include "tools/capture/frame.h"
 
 namespace uroce::capture {
@@ -24,6 +25,9 @@ struct Census {
   uint64_t iwarp = 0;
   uint64_t unknown_link = 0;  // Records of a link type that we can't decode,
   int unknown_link_type = 0;  // and the last such type.
+
+  // Frames that may bear on the verdict, but that could not be decoded.
+  uint64_t undecoded() const { return without_bth + roce_v1 + infiniband + unknown_link; }
 };
 
 // Streams the RoCE v2 and pause frames of a pcap or pcapng file, plain or gzipped, in bounded
@@ -48,6 +52,8 @@ class Reader {
 
   // At the end: an error with the cause, if the file held no RoCE v2 to judge.
   absl::Status Verdict() const;
+  // At the end: how far the file could be read.
+  Extent extent() const;
   // At the end: what limits the judgement, such as a last record cut off or a short snap length.
   std::vector<std::string> Warnings() const;
 

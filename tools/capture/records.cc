@@ -1,10 +1,10 @@
 #include "tools/capture/records.h"
 
-#include <pcap/pcap.h>
-
 #include <algorithm>
+#include <cstdlib>
 #include <string_view>
 
+#include "absl/strings/ascii.h"
 #include "capture_file/marks.h"
 
 namespace uroce::capture {
@@ -13,32 +13,71 @@ namespace {
 using roce::Bytes;
 using roce::LoadRaw;
 
-constexpr char kCutOff[] = "the last record is cut off";
 constexpr int64_t kNsPerSecond = 1'000'000'000;
 
+// libpcap cannot tell a file that is cut off from one in which a damaged length hides the rest.
 class PcapRecords final : public Records {
  public:
-  explicit PcapRecords(pcap_t* pcap) : pcap_(pcap), link_type_(pcap_datalink(pcap)) {}
-  ~PcapRecords() override { pcap_close(pcap_); }
+  static constexpr size_t kFileHeaderBytes = 24;
+
+  static bool HasMagic(Bytes start) {
+    return start.size() >= 4 &&
+           (IsMagic(roce::Load32(start.data())) || IsMagic(LoadRaw<uint32_t>(start.data())));
+  }
+
+  PcapRecords(Input& input, Bytes header)
+      : input_(input),
+        big_endian_(IsMagic(roce::Load32(header.data()))),
+        ns_per_tick_(Get32(header, 0) == kNanosecondMagic ? 1 : 1000),
+        header_bytes_(Get32(header, 0) == kModifiedMagic ? 24 : 16),
+        link_type_(static_cast<int>(Get32(header, 20) & 0xFFFF)) {
+    input.Consume(kFileHeaderBytes);
+  }
 
   bool Next(Record& record) override {
-    pcap_pkthdr* header = nullptr;
-    const uint8_t* data = nullptr;
-    const int result = pcap_next_ex(pcap_, &header, &data);
-    if (result == PCAP_ERROR_BREAK) return false;
-    if (result != 1) {
-      if (std::feof(pcap_file(pcap_)) != 0) return Stop(kCutOff);
-      return Stop(std::string("a record is damaged (") + pcap_geterr(pcap_) + ")");
+    // Some link types pad a record, but not by enough to hold another frame.
+    constexpr uint64_t kMostPadding = 64;
+    constexpr int64_t kLongestPauseNs = kNsPerSecond * 365 * 24 * 3600;
+    const Bytes header = input_.Peek(header_bytes_);
+    if (header.size() < header_bytes_) return !header.empty() && Stop(kCutOff);
+    const uint32_t captured = Get32(header, 8);
+    const uint32_t claimed = Get32(header, 12);  // Testbenches may leave it 0.
+    const int64_t time_ns = Get32(header, 0) * kNsPerSecond + Get32(header, 4) * ns_per_tick_;
+    if (captured == 0 && claimed == 0) return Stop("a record is damaged (it has no length)");
+    if (captured > kMaxRecordBytes || (claimed != 0 && captured > claimed + kMostPadding)) {
+      return Stop("a record is damaged (it is longer than its frame)");
     }
-    record.bytes = {data, header->caplen};
-    record.wire_bytes = header->len;
-    record.time_ns = static_cast<uint32_t>(header->ts.tv_sec) * kNsPerSecond + header->ts.tv_usec;
+    const Bytes whole = input_.Peek(header_bytes_ + captured);
+    if (whole.size() < header_bytes_ + captured) {
+      const bool sound =
+          record.link_type == kNoLinkType || std::abs(time_ns - record.time_ns) < kLongestPauseNs;
+      return Stop(sound ? kCutOff : "a record is damaged (its time and length are wrong)");
+    }
+    input_.Consume(whole.size());
+    record.bytes = whole.subspan(header_bytes_);
+    record.wire_bytes = claimed != 0 ? claimed : captured;
+    record.time_ns = time_ns;
     record.link_type = link_type_;
     return true;
   }
 
  private:
-  pcap_t* pcap_;
+  static constexpr uint32_t kMicrosecondMagic = 0xA1B2C3D4;
+  static constexpr uint32_t kNanosecondMagic = 0xA1B23C4D;
+  static constexpr uint32_t kModifiedMagic = 0xA1B2CD34;  // Its records have longer headers.
+  static constexpr uint32_t kMaxRecordBytes = 262144;     // As in libpcap.
+
+  static bool IsMagic(uint32_t word) {
+    return word == kMicrosecondMagic || word == kNanosecondMagic || word == kModifiedMagic;
+  }
+  uint32_t Get32(Bytes bytes, size_t at) const {
+    return big_endian_ ? roce::Load32(&bytes[at]) : LoadRaw<uint32_t>(&bytes[at]);
+  }
+
+  Input& input_;
+  bool big_endian_;
+  int64_t ns_per_tick_;
+  size_t header_bytes_;
   int link_type_;
 };
 
@@ -58,19 +97,25 @@ class PcapngRecords final : public Records {
       if (type == kSectionHeader && !StartSection(start)) return Stop("a section is damaged");
       const uint32_t length = Get32(start, 4);
       if (length < kFramingBytes || length % 4 != 0) return Stop("a block's length is damaged");
-      if (type == kInterface || type == kOldPacket || type == kSimplePacket || type == kPacket) {
-        if (length > Input::kMaxPeekBytes) return Stop("a block is longer than the limit of 1 MiB");
+      const bool holds_frame = type == kOldPacket || type == kSimplePacket || type == kPacket;
+      if (length > Input::kMaxPeekBytes) {
+        if (holds_frame || type == kInterface)
+          return Stop("a block is longer than the limit of 1 MiB");
+        if (!SkipLongBlock(length)) return Stop("a block's length is damaged");
+      } else {
         const Bytes block = input_.Peek(length);
-        if (block.size() < length) return Stop(kCutOff);
+        if (block.size() < length) {
+          return Stop(EndsWithin(type, block) ? "a block's two lengths differ" : kCutOff);
+        }
         if (Get32(block, length - 4) != length) return Stop("a block's two lengths differ");
         input_.Consume(length);
         const Bytes body = block.subspan(8, length - kFramingBytes);
-        if (type != kInterface)
-          return ReadPacket(type, body, record) || Stop("a record is damaged");
-        if (!AddInterface(body)) return Stop("an interface is damaged, or there are over 65536");
-      } else if (!input_.Skip(length)) {
-        return Stop(kCutOff);
-      } else if (type == kJournal || type == kCustom || type == kPrivateCustom) {
+        if (holds_frame) return ReadPacket(type, body, record) || Stop("a record is damaged");
+        if (type == kInterface && !AddInterface(body)) {
+          return Stop("an interface is damaged, or there are over 65536");
+        }
+      }
+      if (type == kJournal || type == kCustom || type == kPrivateCustom) {
         record = {};
         return true;
       }
@@ -117,6 +162,27 @@ class PcapngRecords final : public Records {
   }
   uint64_t Get64(Bytes bytes, size_t at) const {
     return big_endian_ ? roce::Load64(&bytes[at]) : LoadRaw<uint64_t>(&bytes[at]);
+  }
+
+  bool SkipLongBlock(uint32_t length) {
+    if (!input_.Skip(length - 4)) return false;
+    const Bytes end = input_.Peek(4);
+    return end.size() == 4 && Get32(end, 0) == length && input_.Skip(4);
+  }
+
+  // Whether the rest of the file, which is shorter than its first block claims to be, holds the
+  // length that ends that block.
+  bool EndsWithin(uint32_t type, Bytes rest) const {
+    constexpr size_t kPacketFramingBytes = 32;
+    size_t length = kFramingBytes;
+    if (type == kPacket) {
+      if (rest.size() < kPacketFramingBytes) return false;
+      length = kPacketFramingBytes + Padded(Get32(rest, 20));
+    }
+    for (; length <= rest.size(); length += 4) {
+      if (Get32(rest, length - 4) == length) return true;
+    }
+    return false;
   }
 
   bool StartSection(Bytes start) {
@@ -196,42 +262,47 @@ class PcapngRecords final : public Records {
   std::vector<Interface> interfaces_;
 };
 
-// What to do about a file that starts with `magic` and that libpcap refuses.
-std::string Advice(std::string_view magic) {
+// Text that is mostly hexadecimal digits, with whatever offsets and remarks beside them.
+bool IsHexDump(std::string_view start) {
+  const auto is_text = [](char c) { return absl::ascii_isprint(c) || absl::ascii_isspace(c); };
+  const auto digits = std::ranges::count_if(start, absl::ascii_isxdigit);
+  return std::ranges::all_of(start, is_text) &&
+         3 * digits > 2 * std::ranges::count_if(start, absl::ascii_isalnum);
+}
+
+// What to do about a file that starts like this, and is no capture.
+std::string Advice(std::string_view start) {
   constexpr std::pair<std::string_view, std::string_view> kArchives[] = {
       {"\x28\xB5\x2F\xFD", "zstd"}, {"\xFD\x37\x7A\x58", "xz"},
       {"\x04\x22\x4D\x18", "lz4"},  {"BZh", "bzip2"},
       {"PK\x03\x04", "zip"},
   };
-  for (const std::string_view pcap :
-       {"\xD4\xC3\xB2\xA1", "\x4D\x3C\xB2\xA1", "\xA1\xB2\xC3\xD4", "\xA1\xB2\x3C\x4D"}) {
-    if (magic == pcap) return "it starts as a pcap file, but its header is cut off or damaged";
-  }
   for (const auto& [prefix, name] : kArchives) {
-    if (magic.starts_with(prefix)) return "unpack this " + std::string(name) + " file first";
+    if (start.starts_with(prefix)) return "unpack this " + std::string(name) + " file first";
   }
+  if (IsHexDump(start)) return "it looks like a hex dump, which `text2pcap` turns into a capture";
   return "`editcap -F pcapng` converts other capture formats";
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Records>> Records::Open(Input& input) {
-  const Bytes start = input.Peek(4);
+  constexpr size_t kTellingBytes = 512;
+  const Bytes start = input.Peek(PcapRecords::kFileHeaderBytes);
   if (!input.problem().empty()) return absl::DataLossError("cannot be read: " + input.problem());
   if (start.empty()) return absl::InvalidArgumentError("is empty: capture some traffic first");
-  if (start.size() == 4 && LoadRaw<uint32_t>(start.data()) == PcapngRecords::kSectionHeader) {
+  if (start.size() >= 4 && LoadRaw<uint32_t>(start.data()) == PcapngRecords::kSectionHeader) {
     return std::make_unique<PcapngRecords>(input);
   }
-  const std::string magic(start.begin(), start.end());
-  FILE* stream = input.OpenStream();
-  if (stream == nullptr) return absl::ResourceExhaustedError("cannot be read: no memory");
-  char error[PCAP_ERRBUF_SIZE] = "";
-  pcap_t* pcap =
-      pcap_fopen_offline_with_tstamp_precision(stream, PCAP_TSTAMP_PRECISION_NANO, error);
-  if (pcap != nullptr) return std::make_unique<PcapRecords>(pcap);
-  std::fclose(stream);
-  return absl::InvalidArgumentError(std::string("is not a pcap or pcapng capture (") + error +
-                                    "): " + Advice(magic));
+  if (PcapRecords::HasMagic(start)) {
+    if (start.size() == PcapRecords::kFileHeaderBytes) {
+      return std::make_unique<PcapRecords>(input, start);
+    }
+    return absl::InvalidArgumentError("starts as a pcap file, but its header is cut off");
+  }
+  const Bytes more = input.Peek(kTellingBytes);
+  return absl::InvalidArgumentError("is not a pcap or pcapng capture: " +
+                                    Advice(std::string(more.begin(), more.end())));
 }
 
 }  // namespace uroce::capture

@@ -34,8 +34,12 @@ class Records {
   virtual bool Next(Record& record) = 0;
   // Why the records ended early, or empty.
   const std::string& problem() const { return problem_; }
+  // Whether that was only because the file ends within a sound record.
+  bool cut_off() const { return problem_ == kCutOff; }
 
  protected:
+  static constexpr char kCutOff[] = "the last record is cut off";
+
   bool Stop(std::string problem) {
     problem_ = std::move(problem);
     return false;

@@ -82,11 +82,13 @@ Seen Checker::Admit(const capture::Frame& frame, Place place) {
     FlowState& state = flows_[seen.flow];
     state.has_arrivals |= !frame.dropped;
     state.has_icrcs |= frame.icrc == capture::Icrc::kValid;
-    if (LacksIcrc(frame) && state.zero_icrcs++ == 0) state.first_zero_icrc = place;
+    if (frame.icrc == capture::Icrc::kZero && state.zero_icrcs++ == 0)
+      state.first_zero_icrc = place;
   } else if (frame.has_bth) {
-    seen.flow =
-        all_.pairing.Find(packet.envelope.source, packet.envelope.destination, seen.destination_qp);
-    if (!claim && LacksIcrc(frame)) claim = {Rule::kIcrcAbsent, "the ICRC is zero"};
+    seen.flow = all_.pairing.Find(packet.envelope.source, packet.envelope.destination,
+                                  seen.destination_qp, seen.source_qp);
+    if (!claim && frame.icrc == capture::Icrc::kZero)
+      claim = {Rule::kIcrcAbsent, "the ICRC is zero"};
   }
   if (claim) all_.findings.Add(seen.flow, place, *std::move(claim));
   if (frame.sound() && !frame.dropped) NoteCongestion(frame, seen);
@@ -192,6 +194,7 @@ Connection Checker::Conclude(FlowId id) {
   a = {flow.source, std::nullopt, flows_[id].stream.Finish()};
   b = {flow.destination, flow.qp};
   b.traffic.responses = flow.peer == kNoFlow ? flows_[id].unpaired_responses : 0;
+  if (flow.source_qp != 0) a.qp = flow.source_qp;
   if (flow.peer != kNoFlow) a.qp = all_.pairing.flow(flow.peer).qp;
   if (flow.peer != kNoFlow && flow.peer != id) b.traffic = flows_[flow.peer].stream.Finish();
   const uint32_t mtus[] = {a.traffic.path_mtu, b.traffic.path_mtu};

@@ -47,7 +47,8 @@ absl::StatusOr<Result> CheckFile(const std::string& path, const Options& options
   if (absl::Status status = reader.Verdict(); !status.ok()) return status;
   Result result = checker.Finish();
   result.file = reader.name();
-  result.frames = reader.census().records;
+  result.extent = reader.extent();
+  result.undecoded_frames = reader.census().undecoded();
   result.roce_frames = reader.census().roce;
   result.mirrored_frames = reader.census().seen_twice;
   result.warnings = reader.Warnings();
@@ -76,7 +77,10 @@ int Run(const Arguments& arguments) {
   if (!options.ok()) return report::CannotJudge(options.status(), arguments.json);
   const absl::StatusOr<Result> result = CheckFile(arguments.file, *options);
   const absl::Status status = result.ok() ? Present(*result, arguments) : result.status();
-  if (!status.ok()) return report::CannotJudge(status, arguments.json);
+  if (!status.ok()) {
+    return report::CannotJudge(status, arguments.json, arguments.junit, "uroce check");
+  }
+  if (result->extent.damaged) return report::kExitCannotJudge;
   return result->conforms() ? report::kExitConforms : report::kExitViolations;
 }
 

@@ -10,23 +10,31 @@ namespace {
 constexpr size_t kArrowsBefore = 8;
 constexpr size_t kArrowsAfter = 4;
 
-std::vector<Arrow> LadderAround(uint64_t frame, FlowId flow, FlowId peer, const Backlog& backlog) {
+// The frames of a finding that the backlog still holds, and the connection's around the first.
+std::vector<Arrow> LadderAround(const std::vector<uint64_t>& frames, FlowId flow, FlowId peer,
+                                const Backlog& backlog) {
+  const uint64_t frame = frames[0];
   std::vector<const Seen*> packets;
+  const Seen* evidence = nullptr;
   size_t after = 0;
-  for (uint64_t at = backlog.oldest(); at < backlog.end() && after < kArrowsAfter; ++at) {
+  for (uint64_t at = backlog.oldest(); at < backlog.end(); ++at) {
     const Seen& seen = backlog.at(at);
+    if (seen.frame == frames.back()) evidence = &seen;
+    if (after == kArrowsAfter && seen.frame >= frames.back()) break;
     const bool related = seen.flow != kNoFlow && (seen.flow == flow || seen.flow == peer);
-    if (!related && seen.frame != frame) continue;
+    if ((!related && seen.frame != frame) || after == kArrowsAfter) continue;
     if (seen.frame > frame) ++after;
     packets.push_back(&seen);
     if (seen.frame < frame && packets.size() > kArrowsBefore) packets.erase(packets.begin());
   }
   if (std::ranges::count(packets, frame, &Seen::frame) == 0) return {};
+  if (evidence != nullptr && std::ranges::count(packets, evidence) == 0) {
+    packets.insert(evidence->frame < frame ? packets.begin() : packets.end(), evidence);
+  }
   std::vector<Arrow> ladder;
   ladder.reserve(packets.size());
   for (const Seen* seen : packets) {
-    ladder.push_back(
-        {seen->frame, seen->time, seen->flow == flow, roce::Describe(*seen, seen->payload_bytes)});
+    ladder.push_back({seen->frame, seen->time, seen->flow == flow, *seen, seen->payload_bytes});
   }
   return ladder;
 }
@@ -64,7 +72,7 @@ void Findings::Illustrate(const Backlog& backlog, const Pairing& pairing, uint64
     if (kept.finding.frames[0] > frame) return false;
     if (kept.flow == kNoFlow) return true;
     kept.finding.ladder =
-        LadderAround(kept.finding.frames[0], kept.flow, pairing.flow(kept.flow).peer, backlog);
+        LadderAround(kept.finding.frames, kept.flow, pairing.flow(kept.flow).peer, backlog);
     return true;
   });
 }
@@ -82,8 +90,9 @@ std::string NameOf(const End& end) {
 }
 
 std::string NameOf(const Connection& connection) {
+  const bool both_ways = connection.ends[0].qp && connection.service != roce::Service::kUd;
   return absl::StrCat(std::string(NameOf(connection.service)), " ", NameOf(connection.ends[0]),
-                      connection.ends[0].qp ? " <-> " : " -> ", NameOf(connection.ends[1]));
+                      both_ways ? " <-> " : " -> ", NameOf(connection.ends[1]));
 }
 
 std::string_view NameOf(roce::Service service) {

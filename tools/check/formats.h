@@ -8,7 +8,7 @@ namespace uroce::check {
 
 // text.cc
 std::string ToText(const Result& result);
-// One test case for each rule that can be violated.
+// One test case for reading the file, and one for each rule that can be violated.
 std::string ToJunit(const Result& result);
 std::string ListRules();
 
@@ -16,7 +16,7 @@ std::string ListRules();
 std::string ToJson(const Result& result);
 
 // page.cc
-// One page that loads nothing and runs no script.
+// One page that loads nothing. Only its viewer needs a script.
 std::string ToHtml(const Result& result);
 
 }  // namespace uroce::check

@@ -51,6 +51,9 @@ std::optional<Claim> CheckPayload(const capture::Frame& frame) {
     if (bytes + packet.pad > 0) return claim(Rule::kPacketLength, "no payload");
   } else if (info.message == Message::kAtomicWrite) {
     if (bytes != kAtomicWriteBytes) return claim(Rule::kPacketLength, "8 B");
+    if (frame.has_headers && packet.length != bytes) {
+      return claim(Rule::kPacketLength, StrCat("a length of 8 in its RETH, not ", packet.length));
+    }
   } else if (!info.Has(roce::kLast)) {
     if (packet.pad != 0) return claim(Rule::kPadding, "padding only in a message's last packet");
     if (!IsPathMtu(bytes)) return claim(Rule::kPathMtu, "256, 512, 1024, 2048 or 4096 B");
@@ -78,14 +81,10 @@ std::optional<Claim> CheckSyndrome(const roce::Packet& packet) {
 
 }  // namespace
 
-bool LacksIcrc(const capture::Frame& frame) {
-  return frame.icrc == capture::Icrc::kInvalid && CarriedIcrc(frame) == 0;
-}
-
 std::optional<Claim> CheckFraming(const capture::Frame& frame) {
   const roce::Packet& packet = frame.packet;
   if (frame.flaw != Flaw::kNone) return ClaimFor(frame.flaw);
-  if (frame.icrc == capture::Icrc::kInvalid && !LacksIcrc(frame)) {
+  if (frame.icrc == capture::Icrc::kInvalid) {
     return Claim{Rule::kIcrc, StrCat("the ICRC is ", IcrcText(CarriedIcrc(frame))),
                  IcrcText(roce::ComputeIcrc(packet.datagram))};
   }

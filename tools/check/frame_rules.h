@@ -18,7 +18,4 @@ std::optional<Claim> CheckFraming(const capture::Frame& frame);
 // What is wrong with the fields of a frame whose framing is sound.
 std::optional<Claim> CheckFields(const capture::Frame& frame);
 
-// Whether the ICRC is zero, as it is before a NIC fills it in.
-bool LacksIcrc(const capture::Frame& frame);
-
 }  // namespace uroce::check

@@ -85,8 +85,9 @@ void AppendArray(std::string& text, const char* key, const std::vector<T>& items
 std::string ToJson(const Result& result) {
   Json json;
   json["file"] = report::Printable(result.file);
-  json["verdict"] = result.conforms() ? "conforms" : "violations";
-  json["frames"] = result.frames;
+  json["verdict"] = !result.conforms() ? "violations" : result.stalls() > 0 ? "stalls" : "conforms";
+  result.extent.AddTo(json);
+  json["frames"] = result.extent.frames;
   json["roce_frames"] = result.roce_frames;
   json["frames_seen_twice"] = result.mirrored_frames;
   json["violations"] = result.Count(Class::kViolation);

@@ -1,9 +1,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "roce/units.h"
 #include "tools/check/formats.h"
 #include "tools/check/plot.h"
+#include "tools/check/viewer.h"
 #include "tools/html/head.h"
 #include "tools/report/text.h"
 
@@ -37,15 +39,21 @@ constexpr char kLegend[] =
 Class ClassOf(const Finding& finding) { return InfoOf(finding.rule).kind; }
 
 std::string Verdict(const Result& result) {
-  const std::string verdict =
-      result.conforms() ? "<b class='conforms'>No violation</b>"
-                        : StrCat("<b class='violation'>",
-                                 Count(result.Count(Class::kViolation), "violation"), "</b>");
-  return StrCat("<p id='verdict'>", verdict, ", ",
-                Count(result.Count(Class::kEvent), "network event"), " and ",
+  std::string verdict =
+      StrCat("<b class='violation'>", Count(result.Count(Class::kViolation), "violation"), "</b>");
+  if (result.conforms()) {
+    verdict = result.stalls() == 0 ? StrCat("<b", result.extent.damaged ? "" : " class='conforms'",
+                                            ">No violation</b>")
+                                   : StrCat("<b class='event'>No violation, but ",
+                                            Count(result.stalls(), "stall"), "</b>");
+  }
+  return StrCat("<p id='verdict'>",
+                result.extent.damaged ? "<b class='violation'>Cannot be judged.</b> " : "", verdict,
+                ", ", Count(result.Count(Class::kEvent), "network event"), " and ",
                 Count(result.Count(Class::kGap), "gap"), " in ",
-                Count(result.roce_frames, "RoCE v2 frame"), " of ", result.frames, ", on ",
-                Count(result.connections.size(), "connection"), ".</p>");
+                Count(result.roce_frames, "RoCE v2 frame"), " on ",
+                Count(result.connections.size(), "connection"), "; ",
+                EscapeMarkup(result.extent.Text()), ".</p>");
 }
 
 std::string RuleTable(const Result& result) {
@@ -78,7 +86,13 @@ std::string FindingBlock(const Result& result, const Finding& finding) {
   if (finding.connection) {
     const Connection& connection = result.connections[*finding.connection];
     StrAppend(&block, "<p><a href='#connection-", *finding.connection, "'>",
-              EscapeMarkup(NameOf(connection)), "</a></p>");
+              EscapeMarkup(NameOf(connection)), "</a> ");
+    for (const Arrow& arrow : finding.ladder) {
+      if (std::ranges::count(finding.frames, arrow.frame) == 0) continue;
+      block += ViewerButton(*finding.connection, SenderOfRequest(arrow), arrow.frame,
+                            StrCat("Go to frame ", arrow.frame));
+    }
+    block += "</p>";
     if (!finding.ladder.empty()) block += Ladder(finding, connection);
   }
   return block + "</details>\n";
@@ -146,7 +160,8 @@ std::string ConnectionBlock(const Result& result, size_t index) {
     const std::string plot = PsnPlot(end.traffic, violations);
     if (plot.empty()) continue;
     StrAppend(&block, "<figure>", plot, "<figcaption>Requests of ", EscapeMarkup(NameOf(end)),
-              ": PSN, counted from ", end.traffic.first_psn, ", over time. ", kLegend,
+              ": PSN, counted from ", end.traffic.first_psn, ", over time. ", kLegend, " ",
+              ViewerButton(index, &end - connection.ends.data(), 0, "Zoom"),
               "</figcaption></figure>\n");
   }
   return block;
@@ -156,7 +171,9 @@ std::string ConnectionBlock(const Result& result, size_t index) {
 
 std::string ToHtml(const Result& result) {
   const std::string file = EscapeMarkup(result.file);
-  std::string page = StrCat(html::kHead, kStyle, "<title>uroce check: ", file, "</title><h1>", file,
+  const std::string head = absl::StrReplaceAll(
+      html::kHead, {{"default-src 'none';", "default-src 'none'; script-src 'unsafe-inline';"}});
+  std::string page = StrCat(head, kStyle, "<title>uroce check: ", file, "</title><h1>", file,
                             "</h1>", Verdict(result), RuleTable(result),
                             FindingSection(result, Class::kViolation, "Violations"));
   for (const std::string& warning : result.warnings) {
@@ -172,7 +189,8 @@ std::string ToHtml(const Result& result) {
   }
   return StrCat(page, FindingSection(result, Class::kEvent, "Network events"),
                 FindingSection(result, Class::kGap, "Gaps in the capture"),
-                FindingSection(result, Class::kNotChecked, "Not checked"), "</html>\n");
+                FindingSection(result, Class::kNotChecked, "Not checked"), Viewer(result, kLegend),
+                "</html>\n");
 }
 
 }  // namespace uroce::check

@@ -24,15 +24,18 @@ std::string_view NameOf(PairedBy how) {
   return kNames[static_cast<size_t>(how)];
 }
 
-Pairing::Key Pairing::KeyOf(const roce::Gid& source, const roce::Gid& destination, uint32_t qp) {
+Pairing::Key Pairing::KeyOf(const roce::Gid& source, const roce::Gid& destination, uint32_t qp,
+                            uint32_t source_qp) {
   const auto half = [](const roce::Gid& gid, size_t at) {
     return roce::LoadRaw<uint64_t>(&gid.bytes[at]);
   };
-  return {qp, half(source, 8), half(destination, 8), half(source, 0), half(destination, 0)};
+  return {uint64_t{source_qp} << 32 | qp, half(source, 8), half(destination, 8), half(source, 0),
+          half(destination, 0)};
 }
 
-FlowId Pairing::Find(const roce::Gid& source, const roce::Gid& destination, uint32_t qp) const {
-  const auto found = current_.find(KeyOf(source, destination, qp));
+FlowId Pairing::Find(const roce::Gid& source, const roce::Gid& destination, uint32_t qp,
+                     uint32_t source_qp) const {
+  const auto found = current_.find(KeyOf(source, destination, qp, source_qp));
   return found == current_.end() ? kNoFlow : found->second;
 }
 
@@ -40,7 +43,7 @@ FlowId Pairing::Add(const Flow& flow) {
   if (flows_.size() == kMaxFlows) return kNoFlow;
   const auto id = static_cast<FlowId>(flows_.size());
   flows_.push_back({.flow = flow});
-  current_[KeyOf(flow.source, flow.destination, flow.qp)] = id;
+  current_[KeyOf(flow.source, flow.destination, flow.qp, flow.source_qp)] = id;
   between_[{flow.source, flow.destination}].push_back(id);
   return id;
 }
@@ -51,8 +54,8 @@ void Pairing::Retire(FlowId id) {
   for (const FlowId each : {id, flow(id).peer}) {
     if (each == kNoFlow) continue;
     const Flow& old = flow(each);
-    if (Find(old.source, old.destination, old.qp) == each) {
-      current_.erase(KeyOf(old.source, old.destination, old.qp));
+    if (Find(old.source, old.destination, old.qp, old.source_qp) == each) {
+      current_.erase(KeyOf(old.source, old.destination, old.qp, old.source_qp));
     }
   }
 }
@@ -67,7 +70,7 @@ FlowId Pairing::Observe(const roce::Packet& packet) {
   }
   const roce::Envelope& envelope = packet.envelope;
   const bool sequenced = !info.Has(roce::kResponse) && service != Service::kUd;
-  FlowId id = Find(envelope.source, envelope.destination, packet.destination_qp);
+  FlowId id = Find(envelope.source, envelope.destination, packet.destination_qp, packet.source_qp);
   const bool restarted =
       id != kNoFlow &&
       (flow(id).service != service ||
@@ -81,6 +84,7 @@ FlowId Pairing::Observe(const roce::Packet& packet) {
               .destination = envelope.destination,
               .qp = packet.destination_qp,
               .service = service,
+              .source_qp = packet.source_qp,
               .restarted = restarted});
     if (id == kNoFlow) return id;
   }
@@ -108,11 +112,13 @@ void Pairing::Connect(const roce::Envelope& reply, const roce::cm::Req& req,
              .destination = reply.source,
              .qp = req.IsXrc() ? rep.xrc_qp : rep.qp,
              .service = req.IsXrc() ? Service::kXrc : Service::kRc,
-             .cm_mtu = roce::PathMtuFromCode(req.mtu_code)};
+             .cm_mtu = roce::PathMtuFromCode(req.mtu_code),
+             .cm_psn = Psn(rep.starting_psn)};
   if (req.transport == roce::cm::Transport::kUc) forth.service = Service::kUc;
   Flow back = forth;
   std::swap(back.source, back.destination);
   back.qp = req.qp;
+  back.cm_psn = Psn(req.starting_psn);
 
   const FlowId old = Find(forth.source, forth.destination, forth.qp);
   const bool repeated =
@@ -127,11 +133,13 @@ void Pairing::Connect(const roce::Envelope& reply, const roce::cm::Req& req,
 
 void Pairing::ObserveRequest(Entry& entry, const roce::Packet& request) {
   if (!std::exchange(entry.has_requests, true)) entry.newest = request.psn;
+  const roce::Message message = request.info().message;
+  entry.flow.has_reads |= message != roce::Message::kSend && message != roce::Message::kWrite;
   const int32_t step = request.psn.Since(entry.newest);
   entry.behind = std::min(std::max(entry.behind + std::max(step, 0), -step), kMaxPsnJump);
   if (step < 0) return;
   entry.newest = request.psn;
-  const bool reads = request.info().message == roce::Message::kRead;
+  const bool reads = message == roce::Message::kRead;
   const uint32_t span = reads ? roce::PacketsFor(request.length, roce::kMinPathMtu) : 1;
   entry.ahead = static_cast<int32_t>(span) - 1;
 }

@@ -39,7 +39,10 @@ struct Flow {
   roce::Service service = roce::Service::kRc;
   FlowId peer = kNoFlow;
   PairedBy paired_by = PairedBy::kNothing;
+  uint32_t source_qp = 0;  // From the DETH of a UD flow, or 0. Each sender has its own flow.
   uint32_t cm_mtu = 0;     // From the REQ, or 0.
+  std::optional<roce::Psn> cm_psn;  // Where the CM says that its requests start.
+  bool has_reads = false;  // Or other requests with responses of their own, as far as observed.
   bool restarted = false;  // It took over the QP number from an earlier flow, without CM.
 
   bool SurelyPaired() const { return paired_by >= PairedBy::kPsn; }
@@ -60,10 +63,11 @@ class Pairing {
   size_t size() const { return flows_.size(); }
   const Flow& flow(FlowId id) const { return flows_[id].flow; }
   // The newest flow to a QP, or kNoFlow.
-  FlowId Find(const roce::Gid& source, const roce::Gid& destination, uint32_t qp) const;
+  FlowId Find(const roce::Gid& source, const roce::Gid& destination, uint32_t qp,
+              uint32_t source_qp = 0) const;
 
  private:
-  using Key = std::tuple<uint32_t, uint64_t, uint64_t, uint64_t, uint64_t>;
+  using Key = std::tuple<uint64_t, uint64_t, uint64_t, uint64_t, uint64_t>;
   using Hosts = std::pair<roce::Gid, roce::Gid>;
 
   // A flow whose requests the responses of another may answer.
@@ -87,7 +91,8 @@ class Pairing {
     std::vector<FlowId> suitors;  // The flows that have this one as a candidate.
   };
 
-  static Key KeyOf(const roce::Gid& source, const roce::Gid& destination, uint32_t qp);
+  static Key KeyOf(const roce::Gid& source, const roce::Gid& destination, uint32_t qp,
+                   uint32_t source_qp);
   FlowId Add(const Flow& flow);
   void Retire(FlowId id);
   void ObserveCm(const roce::Packet& packet);

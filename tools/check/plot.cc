@@ -118,7 +118,8 @@ std::string Ladder(const Finding& finding, const Connection& connection) {
                     style, y, arrow.frame, kLeft - 12, y, TimeLabel(arrow.time),
                     arrow.from_a ? kLeft : kRight, y, arrow.from_a ? kRight : kLeft, back, -back,
                     back, arrow.from_a ? kLeft + 10 : kRight - 10, y - 6,
-                    arrow.from_a ? "start" : "end", EscapeMarkup(arrow.text));
+                    arrow.from_a ? "start" : "end",
+                    EscapeMarkup(Describe(arrow.headers, arrow.payload_bytes)));
   }
   return svg + "</svg>";
 }

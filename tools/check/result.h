@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "roce/time.h"
+#include "tools/capture/extent.h"
 #include "tools/check/pairing.h"
 #include "tools/check/rules.h"
 
@@ -24,7 +25,8 @@ struct Arrow {
   uint64_t frame = 0;
   Duration time{};
   bool from_a = true;  // Sent by ends[0] of the finding's connection.
-  std::string text;    // As roce::Describe() gives it.
+  roce::Headers headers;
+  uint32_t payload_bytes = 0;
 };
 
 struct Finding {
@@ -45,6 +47,8 @@ struct Sample {
   int64_t psn = 0;  // Counted from Traffic::first_psn, so it does not wrap.
   uint64_t frame = 0;
   Kind kind = Kind::kRequest;
+  roce::Headers headers;
+  uint32_t payload_bytes = 0;
 };
 
 struct Latency {
@@ -100,9 +104,10 @@ struct Connection {
 
 struct Result {
   std::string file;
-  uint64_t frames = 0;
+  capture::Extent extent;
   uint64_t roce_frames = 0;
-  uint64_t mirrored_frames = 0;       // Second times_seen of a frame, which were left out.
+  uint64_t undecoded_frames = 0;
+  uint64_t mirrored_frames = 0;       // Second sights of a frame, which were left out.
   std::vector<std::string> warnings;  // About the file, such as a last record cut off.
   RuleSet allowed;
   std::array<uint64_t, kRuleCount> counts{};  // By IndexOf(rule).
@@ -112,6 +117,9 @@ struct Result {
   // Allowed rules are left out.
   uint64_t Count(Class kind) const;
   bool conforms() const { return Count(Class::kViolation) == 0; }
+  uint64_t stalls() const {
+    return allowed[IndexOf(Rule::kStall)] ? 0 : counts[IndexOf(Rule::kStall)];
+  }
 };
 
 // Such as "192.0.2.1 QP 17".

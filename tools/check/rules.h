@@ -31,6 +31,7 @@ enum class Rule : uint8_t {
   kRnrWait,
   kAckSyndrome,
   kAckAfterFatalNak,
+  kAckUnsent,
   kMsnProgress,
   kResponseType,
   kReadResponseOrder,
@@ -48,6 +49,7 @@ enum class Rule : uint8_t {
   kPfcPause,
   kMtuMismatch,
   kMtuBlackHole,
+  kStall,
 
   kRequestMissing,
   kResponseMissing,

@@ -20,6 +20,9 @@ constexpr size_t kRequestsKeptWhenFull = 8;
 // Every Ethernet carries a payload of this size.
 constexpr uint32_t kSafePayload = 1024;
 constexpr uint32_t kSendsIntoBlackHole = 3;
+// A capture may well end between one retransmission and its answer.
+constexpr uint32_t kTriesOfStall = 2;
+constexpr Duration kLongestReaction = std::chrono::milliseconds(100);  // To a sequence NAK.
 
 }  // namespace
 
@@ -46,8 +49,9 @@ std::string Stream::PsnRange(Position first, int64_t count) const {
 // A read takes a PSN for each packet of its response, which depends on the path MTU.
 int64_t Stream::LeastSpan(const Request& request) const {
   if (!request.Is(Message::kRead) || request.length == kUnknownBytes) return 1;
+  const uint32_t mtu = ReadMtu() != 0 ? ReadMtu() : flow().cm_mtu;
   return roce::PacketsFor(static_cast<uint32_t>(request.length),
-                          ReadMtu() != 0 ? ReadMtu() : roce::kMaxPathMtu);
+                          mtu != 0 ? mtu : roce::kMaxPathMtu);
 }
 
 int64_t Stream::MostSpan(const Request& request) const {
@@ -87,7 +91,8 @@ Stream::Tally Stream::TallyOf(Position first, Position last) const {
 }
 
 void Stream::Plot(const Seen& seen, Position position, Sample::Kind kind) {
-  if (sampler_ != nullptr) sampler_->Add({seen.time, position, seen.frame, kind});
+  if (sampler_ != nullptr)
+    sampler_->Add({seen.time, position, seen.frame, kind, seen, seen.payload_bytes});
 }
 
 void Stream::CountMessage(const Seen& seen) {
@@ -147,7 +152,7 @@ void Stream::Forget() {
     if (next > now_.answered) {
       ReportMissingRequests(requests[1].place(), TallyOf(now_.answered, next - 1));
       now_.answered = next;
-      now_.msn.reset();
+      now_.msn = {};
     }
     now_.forgotten = next - 1;
     requests.pop_front();
@@ -165,11 +170,16 @@ void Stream::Restart(const Seen& seen) {
   was_reset_ = true;
 }
 
-void Stream::ReportMissingRequests(Place place, const Tally& tally) {
+void Stream::ReportMissingRequests(Place place, const Tally& tally, const Seen* answer) {
   if (tally.missing == 0) return;
   capture_has_holes_ = true;
-  Report(place, {Rule::kRequestMissing,
-                 StrCat("no request was seen for ", PsnRange(tally.first_missing, tally.missing))});
+  std::string text =
+      StrCat("no request was seen for ", PsnRange(tally.first_missing, tally.missing));
+  if (answer != nullptr) {
+    text = StrCat("PSN ", answer->psn.value(), " is answered, and ", text,
+                  ": the capture lacks that, or it was never sent");
+  }
+  Report(place, {Rule::kRequestMissing, std::move(text)});
 }
 
 void Stream::ReportMtuMismatch(Place place, std::string seen) {
@@ -177,8 +187,31 @@ void Stream::ReportMtuMismatch(Place place, std::string seen) {
   Report(place, {Rule::kMtuMismatch, std::move(seen), "the same path MTU at both ends"});
 }
 
+void Stream::ReportStall() {
+  const bool unanswered = now_.answered <= now_.newest &&
+                          (flow().peer != kNoFlow || now_.answered <= now_.dropped_until);
+  // Without a sure lack of answers, the last try may have been the one that succeeded.
+  if (now_.tries &&
+      (unanswered ? now_.tries->count >= kTriesOfStall
+                  : now_.tries->count >= 2 * kTriesOfStall && now_.tries->newest == now_.newest)) {
+    Report(
+        now_.tries->first.place,
+        {Rule::kStall, StrCat("PSN ", PsnAt(now_.tries->first.position), " is sent again ",
+                              now_.tries->count, " times, and the capture ends with no progress")});
+  } else if (now_.prompt && !now_.prompt->rnr_wait &&
+             last_request_ - now_.prompt->place.time >= kLongestReaction) {
+    Report(now_.prompt->place,
+           {Rule::kStall, StrCat("the responder waits for PSN ", PsnAt(now_.prompt->position),
+                                 " until the capture ends, while the requester sends later ones")});
+  }
+}
+
 void Stream::ReportOpenEnd() {
-  SettleLate(false);
+  // With one direction alone, a requester that goes on without going back has lost nothing.
+  SettleLate(Rule::kReordering, [this](const Late& late) {
+    return flow().peer == kNoFlow && now_.previous > late.overtaker;
+  });
+  SettleLate(Rule::kLoss, [](const Late&) { return true; });
   if (now_.headless)
     all_.findings.Add(flow().peer, now_.headless->mark.place, now_.headless->claim);
   for (const Mark& skipped : now_.skipped_responses) ReportSkippedResponse(skipped);
@@ -187,6 +220,7 @@ void Stream::ReportOpenEnd() {
   if (open.missing > 0)
     ReportMissingRequests(now_.history.After(open.first_missing)->place(), open);
   if (!IsReliable() || responses_unreadable_ || now_.fatal_nak) return;
+  ReportStall();
 
   const Request* stuck = now_.history.After(now_.answered - 1);
   if (stuck != nullptr && stuck->times_seen >= kSendsIntoBlackHole && !now_.prompt &&

@@ -5,7 +5,9 @@
 #include <set>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "tools/check/history.h"
+#include "tools/check/msn.h"
 #include "tools/check/sampler.h"
 
 namespace uroce::check {
@@ -62,12 +64,24 @@ class Stream {
     Claim claim;
   };
 
-  // The responder's count of messages, as far as its responses have pinned it down.
-  struct MsnRange {
-    int64_t least;
-    int64_t most;
-    int64_t last_reported;
-    uint64_t frame;
+  // A request that filled a hole. What becomes of the one that overtook it shows why.
+  struct Late {
+    Mark mark;
+    Position overtaker;
+  };
+
+  // An ACK for requests that were not seen.
+  struct Ahead {
+    Mark mark;
+    uint32_t msn;
+    Position first_unseen;
+  };
+
+  // The requester has gone back to one PSN, and nothing has been answered since.
+  struct Tries {
+    Mark first;
+    uint32_t count = 0;
+    Position newest = 0;  // At the last of them.
   };
 
   // What the history holds for a range of PSNs.
@@ -104,16 +118,20 @@ class Stream {
     std::optional<Prompt> prompt;
     std::optional<Position> early_repeat;  // The last repeat after an RNR NAK, if it came too soon.
     std::optional<GoingBack> going_back;
-    std::optional<Mark> late;  // It filled a hole, and the next request will show why.
+    std::vector<Late> late;
+    std::optional<Ahead> ahead;
+    std::optional<Tries> tries;
     std::optional<Mark> fatal_nak;
     std::optional<Headless> headless;
-    std::optional<MsnRange> msn;
+    MsnTracker msn;
     std::vector<Mark> skipped_responses;
   };
 
   const Flow& flow() const { return all_.pairing.flow(flow_); }
   bool IsReliable() const;
   bool MayJudgeResponses() const;
+  // Whether the capture has the connection from its first request.
+  bool HasItsStart() const { return flow().cm_psn && flow().cm_psn == now_.origin; }
   Position PositionOf(roce::Psn psn) const;
   uint32_t PsnAt(Position position) const;
   std::string PsnRange(Position first, int64_t count) const;
@@ -128,8 +146,9 @@ class Stream {
   bool FaultExplains(Position position);
   void Forget();
   void Restart(const Seen& seen);
-  void ReportMissingRequests(Place place, const Tally& tally);
+  void ReportMissingRequests(Place place, const Tally& tally, const Seen* answer = nullptr);
   void ReportMtuMismatch(Place place, std::string seen);
+  void ReportStall();
   void ReportOpenEnd();
 
   // stream_requests.cc
@@ -143,9 +162,13 @@ class Stream {
   void OnNew(const Seen& seen, Request& request, const Request* before);
   void OnRewind(const Seen& seen, Position position, const Request* earlier);
   void CheckRnrWait(const Seen& seen, const Request& earlier);
-  void SettleLate(bool was_lost);
+  Claim Overlap(const Request& read, Position position);
+  // Reports the late requests of which `shows` holds as Rule::kLoss or Rule::kReordering.
+  void SettleLate(Rule cause, absl::FunctionRef<bool(const Late&)> shows);
 
   // stream_responses.cc
+  void OnResponseBeforeStart(const Seen& seen, Position position);
+  void WeighEarlyAck(const Seen& seen, Position position, const Request* request);
   void OnNak(const Seen& seen, Position position);
   void Advance(const Seen& seen, Position last, const Request* request);
   void CheckMsn(const Seen& seen, const Tally& tally, const Request* request);

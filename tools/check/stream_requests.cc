@@ -20,6 +20,7 @@ using namespace std::chrono_literals;
 constexpr Duration kShortestAckTimeout = 4ms;
 constexpr Duration kLatestDuplicate = 100us;  // After the packet that the network copied.
 constexpr Duration kTimestampError = 20us;
+constexpr size_t kMaxLateRequests = 256;
 
 // AckReq may change in a retransmission. So may the payload, which some programs keep rewriting.
 uint64_t OperandsOf(const Seen& seen) {
@@ -157,7 +158,12 @@ bool Stream::Follow(const Seen& seen) {
                     StrCat("the same ", OpcodeName(before->opcode), " as before, or a new PSN"),
                     before->frame}
             : CheckNew(seen, request, before);
-  if (claim && reset_possible) return false;
+  const bool follows_read = taken && before->Is(Message::kRead) && position == now_.newest;
+  if (follows_read && !request.Is(Message::kRead)) claim = Overlap(*before, position);
+  // A QP that starts over would hardly choose the very PSN of its last read.
+  if (claim && reset_possible && (!follows_read || position == now_.first)) return false;
+  // The responder takes it for a duplicate, so its responses will not fit.
+  if (claim && claim->rule == Rule::kPsnOverlap) was_reset_ = true;
   if (claim) Report(Place::Of(seen), *std::move(claim));
   if (taken) {
     // Either of the two may be the one that the responder answers.
@@ -240,25 +246,36 @@ std::optional<Claim> Stream::CheckAfterRead(const Seen& seen, const Request& rea
   const int64_t span = LeastSpan(read);
   if (distance == span && span > 1 && now_.response_mtu != 0) now_.response_mtu_confirmed = true;
   if (distance >= span || now_.mtus_differ || !seen.has_headers) return std::nullopt;
-  if (now_.mtu == 0 && !now_.response_mtu_confirmed && FitsSomeMtu(read.length, distance)) {
+  // To reuse just the last PSN is a slip in counting, even where another MTU would explain it.
+  if (now_.mtu == 0 && flow().cm_mtu == 0 && !now_.response_mtu_confirmed && distance < span - 1 &&
+      FitsSomeMtu(read.length, distance)) {
     ReportMtuMismatch(Place::Of(seen),
                       StrCat("the requester allows ", distance, " PSNs for a read of ", read.length,
                              " B, and the responder's path MTU is ", now_.response_mtu, " B"));
     return std::nullopt;
   }
-  return Claim{Rule::kPsnOverlap,
-               StrCat("PSN ", seen.psn.value(), " belongs to the read of ", read.length,
-                      " B at PSN ", PsnAt(read.position)),
-               StrCat("PSN ", PsnAt(read.position + span), ReadMtu() == 0 ? " or later" : "",
-                      ", or a repeat of the rest of that read"),
-               read.frame};
+  return Overlap(read, position);
+}
+
+Claim Stream::Overlap(const Request& read, Position position) {
+  const bool knows_mtu = ReadMtu() != 0 || flow().cm_mtu != 0;
+  const bool knows_its_mtu = now_.mtu != 0 || flow().cm_mtu != 0 || now_.response_mtu_confirmed;
+  const int64_t span = LeastSpan(read);
+  return {
+      Rule::kPsnOverlap,
+      StrCat("PSN ", PsnAt(position), " is reused: it belongs to a response to the read at PSN ",
+             PsnAt(read.position), read.has_headers ? StrCat(", of ", read.length, " B") : ""),
+      StrCat("PSN ", PsnAt(read.position + span), knows_mtu ? "" : " or later",
+             ", or a repeat of the rest of that read",
+             knows_mtu && !knows_its_mtu && span > 1 ? ", or one path MTU at both ends" : ""),
+      read.frame};
 }
 
 void Stream::OnRepeat(const Seen& seen, const Request& request, Request& earlier) {
   const Position position = request.position;
   ++traffic_.retransmitted;
   Plot(seen, position, Sample::Kind::kRetransmission);
-  SettleLate(true);
+  SettleLate(Rule::kLoss, [position](const Late& late) { return position > late.mark.position; });
   if (now_.going_back && position != now_.going_back->position) now_.going_back.reset();
   // A read's PSNs lie ahead of its request, so going back into the newest one moves forward.
   if (position <= now_.previous || earlier.position == now_.previous) {
@@ -288,11 +305,16 @@ void Stream::OnNew(const Seen& seen, Request& request, const Request* before) {
   const bool asked = now_.prompt || !now_.skipped_responses.empty();
   const bool late = !in_order && goes_back && !asked;
   Plot(seen, position, in_order || late ? Sample::Kind::kRequest : Sample::Kind::kRetransmission);
-  SettleLate(false);
   if (!in_order) now_.going_back.reset();
   if (!in_order || !adjoins) now_.disturbed_until = std::max(position, now_.newest);
   if (late) {
-    now_.late = {position, Place::Of(seen)};
+    now_.late.push_back({{position, Place::Of(seen)}, now_.previous});
+    // Nothing is sent again on UC, and what is answered already has not been lost.
+    SettleLate(Rule::kReordering, [this](const Late& each) {
+      return !IsReliable() || each.overtaker < now_.answered;
+    });
+    if (now_.late.size() > kMaxLateRequests)
+      SettleLate(Rule::kLoss, [](const Late&) { return true; });
   } else {
     if (!in_order) ++traffic_.retransmitted;
     if (!in_order && goes_back) OnRewind(seen, position, nullptr);
@@ -325,7 +347,14 @@ void Stream::OnRewind(const Seen& seen, Position position, const Request* earlie
   const Duration lost = std::max(seen.time - since, Duration{});
   // Nobody waited for a fault's copy, or for a frame that was answered while it was held back.
   const bool straggles = seen.displaced && (!seen.held_back || position < now_.answered);
-  if (!straggles) last_rewind_ = seen.time;
+  if (!straggles) {
+    last_rewind_ = seen.time;
+    if (!now_.tries || now_.tries->first.position != position) {
+      now_.tries = {{position, Place::Of(seen)}};
+    }
+    ++now_.tries->count;
+    now_.tries->newest = now_.newest;
+  }
   if (after_rnr && earlier != nullptr && position == now_.prompt->position) {
     CheckRnrWait(seen, *earlier);
   }
@@ -356,7 +385,8 @@ void Stream::OnRewind(const Seen& seen, Position position, const Request* earlie
   if (!after_rnr) now_.disturbed_until = now_.newest;
   now_.prompt.reset();
   now_.fatal_nak.reset();
-  now_.msn.reset();  // NICs differ in what they count and report for duplicates.
+  now_.ahead.reset();
+  now_.msn = {};  // NICs differ in what they count and report for duplicates.
 }
 
 // Wherever the capture was taken, it sees the NAK before the requester does and the repeat after
@@ -384,14 +414,16 @@ void Stream::CheckRnrWait(const Seen& seen, const Request& earlier) {
           StrCat("a wait of at least ", roce::FormatDuration(*nak.rnr_wait)), nak.place.frame});
 }
 
-// A packet that filled a hole was merely late, unless its successors follow it again.
-void Stream::SettleLate(bool was_lost) {
-  if (!now_.late) return;
-  const Mark late = *std::exchange(now_.late, std::nullopt);
-  if (FaultExplains(late.position)) return;
-  Report(late.place, {was_lost ? Rule::kLoss : Rule::kReordering,
-                      StrCat("PSN ", PsnAt(late.position),
-                             was_lost ? " is first seen as a retransmission" : " comes late")});
+void Stream::SettleLate(Rule cause, absl::FunctionRef<bool(const Late&)> shows) {
+  std::erase_if(now_.late, [&](const Late& late) {
+    if (!shows(late)) return false;
+    if (FaultExplains(late.mark.position)) return true;
+    Report(late.mark.place,
+           {cause,
+            StrCat("PSN ", PsnAt(late.mark.position),
+                   cause == Rule::kLoss ? " is first seen as a retransmission" : " comes late")});
+    return true;
+  });
 }
 
 }  // namespace uroce::check

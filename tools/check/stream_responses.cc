@@ -81,7 +81,10 @@ void Stream::OnResponse(const Seen& seen) {
   const Position position = PositionOf(seen.psn);
   const Request& newest = now_.history.requests().back();
   if (position > newest.position + MostSpan(newest) + kMaxPsnJump) {
-    return ReportMissingRequests(Place::Of(seen), {.missing = 1, .first_missing = position});
+    return ReportMissingRequests(Place::Of(seen), {.missing = 1, .first_missing = position}, &seen);
+  }
+  if (position < now_.history.requests().front().position && position > now_.forgotten) {
+    OnResponseBeforeStart(seen, position);
   }
   if (is_ack && roce::AckKindOf(seen.syndrome) != AckKind::kAck) return OnNak(seen, position);
   Plot(seen, position, Sample::Kind::kResponse);
@@ -94,6 +97,7 @@ void Stream::OnResponse(const Seen& seen) {
 
   Request* request = now_.history.AtOrBefore(position);
   if (request != nullptr && position >= request->position + LeastSpan(*request)) request = nullptr;
+  WeighEarlyAck(seen, position, request);
   const bool fresh = position >= now_.answered;
   // A stale response that nothing asked for may be meant for the next user of the QP number.
   if (!is_ack && request != nullptr && MayJudgeResponses() &&
@@ -112,9 +116,57 @@ void Stream::OnResponse(const Seen& seen) {
       std::erase_if(now_.skipped_responses,
                     [position](const Mark& mark) { return mark.position == position; }) > 0 &&
       !seen.held_back) {
+    // It may answer a repeat that came before the hole was noticed.
+    const bool repeated = request == nullptr || request->times_seen > 1 || request->maybe_partial;
     Report(Place::Of(seen),
-           {Rule::kReordering, StrCat("the response with PSN ", seen.psn.value(), " comes late")});
+           {repeated ? Rule::kLoss : Rule::kReordering,
+            StrCat("the response with PSN ", seen.psn.value(),
+                   repeated ? " is first seen after a retransmission" : " comes late")});
   }
+}
+
+void Stream::OnResponseBeforeStart(const Seen& seen, Position position) {
+  // Before its first message, a responder announces its credits in an ACK of the PSN before.
+  const bool announces_credits = position == now_.first - 1 && seen.msn == 0 &&
+                                 seen.info().message == Message::kAcknowledge &&
+                                 roce::AckKindOf(seen.syndrome) == AckKind::kAck;
+  if (announces_credits) return;
+  if (HasItsStart() && MayJudgeResponses()) {
+    all_.findings.Add(seen.flow, Place::Of(seen),
+                      {Rule::kAckUnsent, StrCat("PSN ", seen.psn.value(), " is answered"),
+                       StrCat("a PSN from ", PsnAt(now_.first),
+                              " on, which the CM agreed on and the first request has")});
+  } else if (now_.answered > now_.first || position < now_.first - kMaxPsnJump) {
+    ReportMissingRequests(Place::Of(seen), {.missing = 1, .first_missing = position}, &seen);
+  }
+}
+
+// An ACK past the newest request may mean that the capture lacks requests. But then the responder
+// has counted them, and does not count them again when they come after it.
+void Stream::WeighEarlyAck(const Seen& seen, Position position, const Request* request) {
+  const Request& newest = now_.history.requests().back();
+  const Position unseen = newest.position + MostSpan(newest);
+  if (position >= now_.answered) {
+    now_.ahead.reset();
+    if (position >= unseen && !capture_has_holes_ && seen.info().message == Message::kAcknowledge) {
+      now_.ahead = {{position, Place::Of(seen)}, seen.msn, unseen};
+    }
+    return;
+  }
+  if (!now_.ahead || request == nullptr || request->position < now_.ahead->first_unseen ||
+      !seen.info().Has(roce::kAeth) || !seen.has_headers || !MayJudgeResponses() ||
+      roce::Psn(seen.msn).Since(roce::Psn(now_.ahead->msn)) <= 1 ||
+      TallyOf(now_.ahead->first_unseen, position).missing > 0) {
+    return;
+  }
+  const Ahead ahead = *std::exchange(now_.ahead, std::nullopt);
+  all_.findings.Add(seen.flow, ahead.mark.place,
+                    {Rule::kAckUnsent,
+                     StrCat("PSN ", PsnAt(ahead.mark.position),
+                            " is acknowledged before earlier requests are sent and carried out"),
+                     StrCat("a PSN before ", PsnAt(ahead.first_unseen)), seen.frame});
+  now_.answered = position;
+  now_.msn = {};
 }
 
 void Stream::OnNak(const Seen& seen, Position position) {
@@ -141,6 +193,9 @@ void Stream::OnNak(const Seen& seen, Position position) {
                           ", and asks for a wait of ", roce::FormatDuration(wait)),
                    "", evidence});
   } else if (out_of_sequence) {
+    // What overtook the request has drawn this NAK.
+    SettleLate(Rule::kReordering,
+               [position](const Late& late) { return late.mark.position == position; });
     if (!stale) now_.prompt = {position, place, std::nullopt};
     if (FaultExplains(position)) return;
     Report(place,
@@ -158,7 +213,9 @@ void Stream::OnNak(const Seen& seen, Position position) {
 void Stream::Advance(const Seen& seen, Position last, const Request* request) {
   const Place place = Place::Of(seen);
   const Tally tally = TallyOf(now_.answered, last);
-  ReportMissingRequests(place, tally);
+  ReportMissingRequests(place, tally, last > now_.newest ? &seen : nullptr);
+  // A responder drops what comes early, so after a loss it would have had to come again.
+  SettleLate(Rule::kReordering, [last](const Late& late) { return late.overtaker <= last; });
   const bool brings_data = seen.info().message != Message::kAcknowledge;
   if (tally.first_awaited && (*tally.first_awaited < last || !brings_data)) {
     if (now_.skipped_responses.size() == kMaxSkippedResponses) {
@@ -180,18 +237,23 @@ void Stream::Advance(const Seen& seen, Position last, const Request* request) {
   }
   CheckMsn(seen, tally, request);
   CheckGoBackN(seen, last);
-  if (now_.prompt && now_.prompt->position <= last) now_.prompt.reset();
+  if (now_.prompt && now_.prompt->position <= last) {
+    const Request* refused = now_.history.AtOrBefore(now_.prompt->position);
+    if (now_.prompt->rnr_wait && refused != nullptr && refused->times_seen == 1 &&
+        refused->frame < now_.prompt->place.frame) {
+      Report(place, {Rule::kRequestMissing,
+                     StrCat("PSN ", PsnAt(now_.prompt->position),
+                            " is acknowledged, but was not seen again after its RNR NAK"),
+                     "", now_.prompt->place.frame});
+    }
+    now_.prompt.reset();
+  }
+  now_.tries.reset();
   now_.answered = last + 1;
 }
 
-// A responder may acknowledge a message before it counts it, and may have counted later ones by
-// the time that a response leaves. So each MSN only narrows down a range.
 void Stream::CheckMsn(const Seen& seen, const Tally& tally, const Request* request) {
-  std::optional<MsnRange>& range = now_.msn;
-  if (range) {
-    range->least += tally.messages;
-    range->most += tally.messages + tally.doubtful;
-  }
+  now_.msn.Count(tally.messages, tally.doubtful);
   if (!seen.info().Has(roce::kAeth) || !seen.has_headers || request == nullptr ||
       request->times_seen > 1 || request->position <= now_.disturbed_until ||
       !MayJudgeResponses()) {
@@ -202,26 +264,14 @@ void Stream::CheckMsn(const Seen& seen, const Tally& tally, const Request* reque
       std::max<int64_t>(newest.position - request->position - LeastSpan(*request) + 1 -
                             (newest.unfinished_so_far - request->unfinished_so_far),
                         0);
-  const int64_t lag = std::max<int64_t>(tally.messages, 1);
-  if (!range) {
-    range = {seen.msn - lead, seen.msn + lag, seen.msn, seen.frame};
-    return;
+  const MsnTracker::Leeway leeway{
+      .lag = std::max<int64_t>(tally.messages, 1),
+      .lead = lead,
+      .after_more_messages = tally.messages > 0,
+      .maybe_repeated = flow().has_reads && (!HasItsStart() || traffic_.retransmitted > 0)};
+  if (std::optional<Claim> claim = now_.msn.Judge(seen, leeway)) {
+    all_.findings.Add(seen.flow, Place::Of(seen), *std::move(claim));
   }
-  const auto wrapped = [](int64_t msn) { return roce::Psn(static_cast<uint64_t>(msn)); };
-  const int64_t msn = range->last_reported + wrapped(seen.msn).Since(wrapped(range->last_reported));
-  const int64_t least = std::max(range->least - lag, std::min(range->last_reported, range->most));
-  const int64_t most = range->most + lead;
-  if (msn >= least && msn <= most) {
-    range = {std::max(range->least, msn - lead), std::min(range->most, msn + lag), msn, seen.frame};
-    return;
-  }
-  all_.findings.Add(
-      seen.flow, Place::Of(seen),
-      {Rule::kMsnProgress,
-       StrCat("the MSN goes from ", wrapped(range->last_reported).value(), " to ", seen.msn),
-       StrCat("an MSN from ", wrapped(least).value(), " to ", wrapped(most).value()),
-       range->frame});
-  range.reset();
 }
 
 void Stream::CheckGoBackN(const Seen& seen, Position last) {
@@ -263,12 +313,17 @@ void Stream::LearnResponseMtu(const Seen& seen, Position position) {
     now_.response_mtu = bytes;
     now_.response_mtu_frame = seen.frame;
   }
-  bool differs = now_.mtu != 0 && (full ? bytes != now_.mtu : bytes > now_.mtu);
+  const uint32_t agreed = now_.mtu != 0 ? now_.mtu : flow().cm_mtu;
+  bool differs = agreed != 0 && (full ? bytes != agreed : bytes > agreed);
   // With reads alone, the requester's MTU shows in the PSNs that it leaves for the responses.
   const History::Requests& requests = now_.history.requests();
-  for (size_t i = 1; full && i < requests.size(); ++i) {
-    differs |= requests[i].position < requests[i - 1].position + LeastSpan(requests[i - 1]) &&
-               !requests[i].maybe_partial;
+  for (size_t i = 1; full && !differs && !was_reset_ && i < requests.size(); ++i) {
+    const Request& read = requests[i - 1];
+    const int64_t shared = read.position + LeastSpan(read) - requests[i].position;
+    if (shared <= 0 || requests[i].maybe_partial) continue;
+    differs = shared > 1 || !MayJudgeResponses();
+    was_reset_ = !differs;
+    if (!differs) Report(requests[i].place(), Overlap(read, requests[i].position));
   }
   if (differs) {
     ReportMtuMismatch(Place::Of(seen), StrCat("a read response carries ", bytes,

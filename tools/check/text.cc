@@ -135,20 +135,25 @@ std::string SectionText(const Result& result, const Section& section) {
 }
 
 std::string VerdictText(const Result& result) {
-  std::string text = result.conforms()
-                         ? Paint(Colour::kGreen, "Conforms") + ": no violation"
-                         : StrCat(Paint(Colour::kRed, "Does not conform"), ": ",
-                                  Count(result.Count(Class::kViolation), "violation"));
+  std::string text = Paint(Colour::kGreen, "Conforms");
+  if (result.stalls() > 0) text = Paint(Colour::kYellow, "Stalls");
+  if (!result.conforms()) text = Paint(Colour::kRed, "Does not conform");
+  if (result.extent.damaged) text = Paint(Colour::kRed, "Cannot be judged");
+  StrAppend(
+      &text, ": ",
+      result.conforms() ? "no violation" : Count(result.Count(Class::kViolation), "violation"));
+  if (result.stalls() > 0) StrAppend(&text, ", ", Count(result.stalls(), "stall"));
   StrAppend(&text, ", ", Count(result.Count(Class::kEvent), "network event"), ", ",
             Count(result.Count(Class::kGap), "gap"));
-  if (result.Count(Class::kNotChecked) > 0) text += "; not all was checked";
+  if (result.Count(Class::kNotChecked) + result.undecoded_frames > 0)
+    text += "; not all was checked";
   for (const RuleInfo& info : kRules) {
     const size_t i = IndexOf(info.rule);
     if (result.allowed[i] && result.counts[i] > 0) {
       StrAppend(&text, "; ", std::string(info.name), " allowed ", Count(result.counts[i], "time"));
     }
   }
-  return text;
+  return StrCat(text, "; ", report::Printable(result.extent.Text()));
 }
 
 report::TestCase TestCaseOf(const Result& result, const RuleInfo& info) {
@@ -169,16 +174,17 @@ report::TestCase TestCaseOf(const Result& result, const RuleInfo& info) {
 
 std::string ToText(const Result& result) {
   std::string text =
-      StrCat(report::Printable(result.file), ": ", Count(result.frames, "frame"), ", ",
+      StrCat(report::Printable(result.file), ": ", Count(result.extent.frames, "frame"), ", ",
              result.roce_frames, " of them RoCE v2\n", ConnectionsText(result));
   for (const Section& section : kSections) text += SectionText(result, section);
   return StrCat(text, "\n", VerdictText(result), "\n");
 }
 
 std::string ToJunit(const Result& result) {
-  std::vector<report::TestCase> cases;
+  std::vector<report::TestCase> cases = {result.extent.AsTestCase()};
   for (const RuleInfo& info : kRules) {
-    const bool limits = info.kind == Class::kNotChecked && result.counts[IndexOf(info.rule)] > 0;
+    const bool limits = (info.kind == Class::kNotChecked || info.rule == Rule::kStall) &&
+                        result.counts[IndexOf(info.rule)] > 0;
     if (info.kind == Class::kViolation || limits) cases.push_back(TestCaseOf(result, info));
   }
   return report::JunitXml("uroce check " + result.file, cases);

@@ -6,7 +6,6 @@
 #include "capture_file/writer.h"
 #include "tools/replay/print.h"
 #include "tools/replay/roles.h"
-#include "tools/report/junit.h"
 #include "tools/report/output.h"
 
 namespace uroce::replay {
@@ -20,16 +19,35 @@ absl::Status CheckOutputs(const Options& options) {
                                {{"--junit", options.junit}, {"--pcap", options.pcap}});
 }
 
-absl::Status WritePcap(const std::string& path, std::vector<SentFrame>& frames) {
-  capture_file::Writer file(path, capture_file::FormatNamedBy(path));
-  std::ranges::stable_sort(frames, {}, &SentFrame::number);
-  int64_t time_ns = 0;
-  for (const SentFrame& frame : frames) {
-    time_ns = std::max(time_ns, frame.time_ns);
-    file.Add(std::chrono::nanoseconds(time_ns), frame.bytes);
+// The capture of what our engine sent. It leaves the file alone until there is something to write.
+class SentCapture {
+ public:
+  explicit SentCapture(std::string path) : path_(std::move(path)) {}
+
+  std::vector<SentFrame>* frames() { return path_.empty() ? nullptr : &frames_; }
+
+  // Writes the frames of a part.
+  void Write() {
+    if (frames_.empty()) return;
+    std::ranges::stable_sort(frames_, {}, &SentFrame::number);
+    for (const SentFrame& frame : std::exchange(frames_, {})) {
+      time_ns_ = std::max(time_ns_, frame.time_ns);
+      File().Add(std::chrono::nanoseconds(time_ns_), frame.bytes);
+    }
   }
-  return file.Flush();
-}
+
+  absl::Status Finish() { return path_.empty() ? absl::OkStatus() : File().Flush(); }
+
+ private:
+  capture_file::Writer& File() {
+    return file_ ? *file_ : file_.emplace(path_, capture_file::FormatNamedBy(path_));
+  }
+
+  std::string path_;
+  std::optional<capture_file::Writer> file_;
+  std::vector<SentFrame> frames_;
+  int64_t time_ns_ = 0;
+};
 
 absl::Status NothingToReplay(const Recording& recording) {
   std::string message = StrCat(recording.name, " has no connection to replay: it holds no request ",
@@ -38,31 +56,32 @@ absl::Status NothingToReplay(const Recording& recording) {
   return absl::FailedPreconditionError(message);
 }
 
-// Whether there is a difference.
-absl::StatusOr<bool> Replay(const Options& options) {
+// Returns the exit status.
+absl::StatusOr<int> Replay(const Options& options) {
   const absl::StatusOr<Setup> setup = options.setup.empty() ? Setup() : ReadSetup(options.setup);
   if (!setup.ok()) return setup.status();
-  const absl::StatusOr<Recording> recording = ReadRecording(options.file, *setup);
-  if (!recording.ok()) return recording.status();
-
-  std::vector<SentFrame> sent;
+  SentCapture sent(options.pcap);
   std::vector<Result> results;
   bool replayed = false;
   bool differs = false;
-  for (const Conversation& conversation : recording->conversations) {
-    results.push_back({conversation, options.pcap.empty() ? nullptr : &sent});
-    for (const Stretch& stretch : conversation.stretches) {
-      // The responder goes first: of two differences at one response, its own shows both sides.
-      ReplayResponder(stretch, *setup, results.back());
-      ReplayRequester(stretch, results.back());
-      replayed = true;
+  const auto replay_part = [&](std::span<const Conversation> part) {
+    for (const Conversation& conversation : part) {
+      results.push_back({conversation, sent.frames()});
+      for (const Stretch& stretch : conversation.stretches) {
+        // The responder goes first: of two differences at one response, its own shows both sides.
+        ReplayResponder(stretch, *setup, results.back());
+        ReplayRequester(stretch, results.back());
+        replayed = true;
+      }
+      differs |= results.back().difference.has_value();
     }
-    differs |= results.back().difference.has_value();
-  }
+    sent.Write();
+  };
+  const absl::StatusOr<Recording> recording = ReadRecording(options.file, *setup, replay_part);
+  if (!recording.ok()) return recording.status();
   if (!replayed) return NothingToReplay(*recording);
 
-  absl::Status status;
-  if (!options.pcap.empty()) status.Update(WritePcap(options.pcap, sent));
+  absl::Status status = sent.Finish();
   if (!options.junit.empty()) {
     status.Update(report::WriteFile(options.junit, AsJunit(*recording, results)));
   }
@@ -70,7 +89,8 @@ absl::StatusOr<bool> Replay(const Options& options) {
     status = report::WriteStandardOutput((options.json ? AsJson : AsText)(*recording, results));
   }
   if (!status.ok()) return status;
-  return differs;
+  if (recording->extent.damaged) return report::kExitCannotJudge;
+  return differs ? report::kExitViolations : report::kExitConforms;
 }
 
 }  // namespace
@@ -79,15 +99,10 @@ int Run(const Options& options) {
   if (const absl::Status status = CheckOutputs(options); !status.ok()) {
     return report::CannotJudge(status, options.json);
   }
-  const absl::StatusOr<bool> differs = Replay(options);
-  if (differs.ok()) return *differs ? report::kExitViolations : report::kExitConforms;
-  if (!options.junit.empty()) {
-    // Or CI would show the report of an earlier run. The first error is the one to tell.
-    const report::TestCase error = {options.file, report::TestCase::Result::kError,
-                                    std::string(differs.status().message())};
-    report::WriteFile(options.junit, report::JunitXml("uroce replay", {error})).IgnoreError();
-  }
-  return report::CannotJudge(differs.status(), options.json);
+  const absl::StatusOr<int> status = Replay(options);
+  return status.ok()
+             ? *status
+             : report::CannotJudge(status.status(), options.json, options.junit, "uroce replay");
 }
 
 }  // namespace uroce::replay

@@ -187,10 +187,18 @@ void Arrange(const Conversation& model, std::vector<ReplayFrame> requests,
   }
   take_responses_before(UINT64_MAX);
   for (Conversation& conversation : std::span(into).subspan(start)) {
+    conversation.request_count = conversation.requests.size();
+    conversation.response_count = conversation.responses.size();
     Place(conversation);
     if (conversation.mtu == 0) InferMtu(conversation);
     FindStretches(conversation);
   }
+}
+
+void Conversation::DropFrames() {
+  stretches = std::vector<Stretch>();
+  requests = std::vector<ReplayFrame>();
+  responses = std::vector<ReplayFrame>();
 }
 
 uint32_t Conversation::PsnsOf(const ReplayFrame& request) const {

@@ -78,7 +78,11 @@ struct Conversation {
   std::vector<ReplayFrame> responses;
   std::vector<Stretch> stretches;
   std::vector<std::string> notes;
+  // These outlast DropFrames().
+  size_t request_count = 0;
+  size_t response_count = 0;
 
+  void DropFrames();
   bool reliable() const { return service == roce::Service::kRc || service == roce::Service::kXrc; }
   uint32_t PsnsOf(const ReplayFrame& request) const;
   std::span<const ReplayFrame> RequestsIn(Position first, Position end) const;

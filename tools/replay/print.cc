@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "tools/check/result.h"
 #include "tools/report/junit.h"
 #include "tools/report/terminal.h"
 #include "tools/report/text.h"
@@ -25,8 +26,7 @@ const Names kMayDiffer = {"timing", "ACK coalescing", "AckReq",    "credits",
                           "MigReq", "P_Key",          "solicited", "Ethernet, IP and UDP fields"};
 
 std::string ServiceName(const Conversation& conversation) {
-  const std::string opcode = roce::OpcodeName(conversation.requests.front().opcode);
-  return opcode.substr(0, opcode.find('_'));
+  return std::string(check::NameOf(conversation.service));
 }
 
 std::string NameOf(const Conversation& c) {
@@ -46,11 +46,11 @@ const char* VerdictOf(const Result& result) {
 Names NotesOf(const Result& result) {
   const Conversation& c = result.conversation;
   Names notes = c.notes;
-  if (c.reliable() && c.responses.empty()) {
+  if (c.reliable() && c.response_count == 0) {
     notes.emplace_back("no responses are surely paired with it, so only our requester is replayed");
   }
   const uint64_t left =
-      c.requests.size() + c.responses.size() - result.requests_compared - result.responses_compared;
+      c.request_count + c.response_count - result.requests_compared - result.responses_compared;
   if (left > 0 && !result.difference) {
     notes.push_back(StrCat(report::Count(left, "frame"),
                            " not compared: beside a gap in the capture, after a fatal NAK, or "
@@ -104,8 +104,8 @@ std::string Table(const std::vector<Result>& results) {
     const Conversation& c = result.conversation;
     const Colour colour = WasCompared(result) ? Colour::kGreen : Colour::kYellow;
     rows.push_back({NameOf(c), c.paired_by, StrCat(c.mtu, " (", c.mtu_from, ")"),
-                    StrCat(result.requests_compared, " of ", c.requests.size()),
-                    StrCat(result.responses_compared, " of ", c.responses.size()),
+                    StrCat(result.requests_compared, " of ", c.request_count),
+                    StrCat(result.responses_compared, " of ", c.response_count),
                     result.difference
                         ? Paint(Colour::kRed, StrCat("differs at frame ", result.difference->frame))
                         : Paint(colour, VerdictOf(result))});
@@ -137,9 +137,9 @@ Json JsonOf(const Result& result) {
           {"paired_by", c.paired_by},
           {"mtu", c.mtu},
           {"mtu_from", c.mtu_from},
-          {"requests", c.requests.size()},
+          {"requests", c.request_count},
           {"requests_compared", result.requests_compared},
-          {"responses", c.responses.size()},
+          {"responses", c.response_count},
           {"responses_compared", result.responses_compared},
           {"verdict", VerdictOf(result)},
           {"difference", result.difference ? JsonOf(*result.difference) : Json()},
@@ -163,27 +163,36 @@ std::string AsText(const Recording& recording, const std::vector<Result>& result
     }
   }
   const Result* first = FirstDiffering(results);
-  if (first == nullptr) {
-    return StrCat(text, "\n", Paint(Colour::kGreen, "Conforms:"),
-                  " our engine sends what was recorded.\n");
+  const std::string extent = report::Printable(recording.extent.Text());
+  if (first != nullptr) {
+    StrAppend(&text, "\n", Paint(Colour::kRed, "Differs"), " at ", Headline(*first->difference),
+              "\n\n", SideBySide(*first->difference, true));
   }
-  return StrCat(text, "\n", Paint(Colour::kRed, "Differs"), " at ", Headline(*first->difference),
-                "\n\n", SideBySide(*first->difference, true));
+  std::string verdict = Paint(first != nullptr ? Colour::kRed : Colour::kGreen,
+                              first != nullptr ? "Differs:" : "Conforms:");
+  if (recording.extent.damaged) verdict = Paint(Colour::kRed, "Cannot be judged:");
+  uint64_t compared = 0;
+  for (const Result& result : results)
+    compared += result.requests_compared + result.responses_compared;
+  return StrCat(
+      text, "\n", verdict, first != nullptr ? " our engine does not send" : " our engine sends",
+      " what was recorded, with ", report::Count(compared, "frame"), " compared; ", extent, "\n");
 }
 
 std::string AsJson(const Recording& recording, const std::vector<Result>& results) {
   const Result* first = FirstDiffering(results);
   Json conversations = Json::array();
   for (const Result& result : results) conversations.push_back(JsonOf(result));
-  const Json json = {{"file", report::Printable(recording.name)},
-                     {"verdict", first != nullptr ? "differs" : "conforms"},
-                     {"frames", recording.frames},
-                     {"first_difference", first != nullptr ? JsonOf(*first->difference) : Json()},
-                     {"compared", Union(results, &Result::compared)},
-                     {"assumed", Union(results, &Result::assumed)},
-                     {"free", kMayDiffer},
-                     {"warnings", recording.warnings},
-                     {"conversations", conversations}};
+  Json json = {{"file", report::Printable(recording.name)},
+               {"verdict", first != nullptr ? "differs" : "conforms"},
+               {"frames", recording.frames},
+               {"first_difference", first != nullptr ? JsonOf(*first->difference) : Json()},
+               {"compared", Union(results, &Result::compared)},
+               {"assumed", Union(results, &Result::assumed)},
+               {"free", kMayDiffer},
+               {"warnings", recording.warnings},
+               {"conversations", conversations}};
+  recording.extent.AddTo(json);
   return json.dump(2) + "\n";
 }
 
@@ -202,6 +211,7 @@ std::string AsJunit(const Recording& recording, const std::vector<Result>& resul
       test.message = VerdictOf(result);
     }
   }
+  cases.push_back(recording.extent.AsTestCase());
   return report::JunitXml("uroce replay " + recording.name, cases);
 }
 

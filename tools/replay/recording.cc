@@ -16,12 +16,9 @@ using absl::StrCat;
 using check::FlowId;
 using check::kNoFlow;
 
-constexpr size_t kMaxKeptBytes = 512 << 20;
-
 struct Traffic {
   roce::Envelope envelope;
-  std::map<uint32_t, std::vector<ReplayFrame>>
-      requests;  // By source QP, which only datagrams name.
+  std::vector<ReplayFrame> requests;
   std::vector<ReplayFrame> responses;
 };
 
@@ -40,7 +37,7 @@ class Sorter {
  public:
   explicit Sorter(const Setup& setup) : setup_(setup) {}
 
-  bool full() const { return kept_bytes_ >= kMaxKeptBytes; }
+  size_t kept_bytes() const { return kept_bytes_; }
 
   void Add(const capture::Frame& frame) {
     if (frame.kind != capture::Frame::Kind::kRoce) return;
@@ -52,8 +49,7 @@ class Sorter {
     traffic_.resize(pairing_.size());
     Traffic& traffic = traffic_[id];
     if (traffic.requests.empty()) traffic.envelope = frame.packet.envelope;
-    (is_response ? traffic.responses : traffic.requests[frame.packet.source_qp])
-        .push_back(ToReplayFrame(frame));
+    (is_response ? traffic.responses : traffic.requests).push_back(ToReplayFrame(frame));
     kept_bytes_ += sizeof(ReplayFrame) + frame.packet.payload.size();
   }
 
@@ -79,23 +75,29 @@ class Sorter {
     return absl::OkStatus();
   }
 
-  void Finish(Recording& recording) {
+  // Hands over all that has been added since the last time.
+  std::vector<Conversation> TakePart() {
     pairing_.ResolveAll();
     traffic_.resize(pairing_.size());
+    std::vector<Conversation> part;
     for (FlowId id = 0; id < traffic_.size(); ++id) {
-      for (auto& [source_qp, requests] : traffic_[id].requests) {
-        Conversation model;
-        const FlowId peer = Connect(id, model);
-        if (model.service == roce::Service::kUd) model.requester_qp = source_qp;
-        std::vector<ReplayFrame> responses;
-        if (peer != kNoFlow && model.reliable()) responses.swap(traffic_[peer].responses);
-        Arrange(model, std::move(requests), std::move(responses), recording.conversations);
-      }
+      if (traffic_[id].requests.empty()) continue;
+      Conversation model;
+      const FlowId peer = Connect(id, model);
+      if (model.service == roce::Service::kUd) model.requester_qp = pairing_.flow(id).source_qp;
+      std::vector<ReplayFrame> responses;
+      if (peer != kNoFlow && model.reliable()) responses.swap(traffic_[peer].responses);
+      Arrange(model, std::exchange(traffic_[id].requests, {}), std::move(responses), part);
     }
-    for (const Traffic& traffic : traffic_) {
+    for (Traffic& traffic : traffic_) {
       left_out_["of responses without sure requests: if both are there, --setup can pair them"] +=
-          traffic.responses.size();
+          std::exchange(traffic.responses, {}).size();
     }
+    kept_bytes_ = 0;
+    return part;
+  }
+
+  void AddWarnings(Recording& recording) const {
     for (const auto& [why, frames] : left_out_) {
       if (frames == 0) continue;
       recording.warnings.push_back(
@@ -112,7 +114,8 @@ class Sorter {
   }
 
   FlowId FlowBetween(const Setup::End& from, const Setup::End& to) const {
-    return pairing_.Find(from.host, to.host, to.qp);
+    const FlowId datagrams = pairing_.Find(from.host, to.host, to.qp, from.qp);
+    return datagrams != kNoFlow ? datagrams : pairing_.Find(from.host, to.host, to.qp);
   }
 
   // The user's connection that a flow is part of and the end that sends it, or nulls.
@@ -139,7 +142,8 @@ class Sorter {
     FlowId peer = kNoFlow;
     const auto [known, sender] = Known(flow);
     // The set-up speaks of the newest flow to a QP number that has been reused.
-    if (known != nullptr && pairing_.Find(flow.source, flow.destination, flow.qp) == id) {
+    if (known != nullptr &&
+        pairing_.Find(flow.source, flow.destination, flow.qp, flow.source_qp) == id) {
       peer = FlowBetween({flow.destination, flow.qp}, *sender);
       conversation.requester_qp = sender->qp;
       conversation.paired_by = "--setup";
@@ -163,28 +167,36 @@ class Sorter {
 
 }  // namespace
 
-absl::StatusOr<Recording> ReadRecording(const std::string& path, const Setup& setup) {
+absl::StatusOr<Recording> ReadRecording(
+    const std::string& path, const Setup& setup,
+    const std::function<void(std::span<const Conversation>)>& replay, size_t part_bytes) {
   const absl::StatusOr<std::unique_ptr<capture::Reader>> opened = capture::Reader::Open(path);
   if (!opened.ok()) return opened.status();
   capture::Reader& reader = **opened;
   Sorter sorter(setup);
   report::Progress progress;
-  const capture::Frame* frame = nullptr;
-  while ((frame = reader.Next()) != nullptr && !sorter.full()) {
+  Recording recording = {.name = reader.name()};
+  const auto replay_part = [&] {
+    replay(recording.parts.emplace_back(sorter.TakePart()));
+    for (Conversation& conversation : recording.parts.back()) conversation.DropFrames();
+  };
+  while (const capture::Frame* frame = reader.Next()) {
+    if (sorter.kept_bytes() >= part_bytes) replay_part();
     sorter.Add(*frame);
     if (progress.Due()) progress.Show(frame->number, reader.FractionRead());
   }
   absl::Status status = reader.Verdict();
   status.Update(sorter.CheckSetup());
   if (!status.ok()) return status;
-  Recording recording = {
-      .name = reader.name(), .frames = reader.census().roce, .warnings = reader.Warnings()};
-  if (frame != nullptr) {
-    recording.warnings.push_back(StrCat("not replayed: frame ", frame->number,
-                                        " and all after it, since a replay holds at most ",
-                                        kMaxKeptBytes >> 20, " MiB: `editcap -c` splits a file"));
+  replay_part();
+  recording.frames = reader.census().roce;
+  recording.extent = reader.extent();
+  recording.warnings = reader.Warnings();
+  if (recording.parts.size() > 1) {
+    recording.warnings.push_back(StrCat("replayed in ", recording.parts.size(), " parts of ",
+                                        part_bytes >> 20, " MiB, each on new QPs"));
   }
-  sorter.Finish(recording);
+  sorter.AddWarnings(recording);
   return recording;
 }
 

@@ -1,22 +1,33 @@
 #pragma once
 
+#include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tools/capture/extent.h"
 #include "tools/replay/conversation.h"
 #include "tools/replay/setup.h"
 
 namespace uroce::replay {
 
-// A capture in memory, sorted into conversations.
+inline constexpr size_t kMaxPartBytes = 512 << 20;
+
+// What a capture held, sorted into conversations.
 struct Recording {
   std::string name;
   uint64_t frames = 0;  // Of RoCE v2.
-  std::vector<Conversation> conversations;
+  capture::Extent extent;
+  std::vector<std::vector<Conversation>> parts;
   std::vector<std::string> warnings;
 };
 
-absl::StatusOr<Recording> ReadRecording(const std::string& path, const Setup& setup);
+// Reads as much as may be held in memory at a time, and calls `replay` with each such part. The
+// conversations stay where they are, but lose their frames after that call.
+absl::StatusOr<Recording> ReadRecording(
+    const std::string& path, const Setup& setup,
+    const std::function<void(std::span<const Conversation>)>& replay,
+    size_t part_bytes = kMaxPartBytes);
 
 }  // namespace uroce::replay

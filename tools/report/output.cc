@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "pmd/ipc/os/output_file.h"
+#include "tools/report/junit.h"
 #include "tools/report/text.h"
 
 namespace uroce::report {
@@ -53,6 +54,14 @@ int CannotJudge(const absl::Status& error, bool json) {
     std::printf("{\"verdict\": \"cannot be judged\", \"error\": \"%s\"}\n", quoted.c_str());
   }
   return kExitCannotJudge;
+}
+
+int CannotJudge(const absl::Status& error, bool json, const std::string& junit,
+                const std::string& suite) {
+  const TestCase test = {"run", TestCase::Result::kError, std::string(error.message())};
+  // The first error is the one to tell.
+  if (!junit.empty()) WriteFile(junit, JunitXml(suite, {test})).IgnoreError();
+  return CannotJudge(error, json);
 }
 
 absl::Status WriteFile(const std::string& path, std::string_view content) {

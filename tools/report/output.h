@@ -17,6 +17,11 @@ inline constexpr int kExitCannotJudge = 2;
 // "error": ...} on standard output. Returns kExitCannotJudge.
 int CannotJudge(const absl::Status& error, bool json);
 
+// The same, and unless `junit` is empty it also writes the error there, or CI would show the report
+// of an earlier run.
+int CannotJudge(const absl::Status& error, bool json, const std::string& junit,
+                const std::string& suite);
+
 absl::Status WriteFile(const std::string& path, std::string_view content);
 absl::Status WriteStandardOutput(std::string_view content);
 
