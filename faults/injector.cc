@@ -71,6 +71,7 @@ bool Fits(const FaultLimits& limits, const End& end) {
     return process == end.name || (end.pid != 0 && process == absl::StrCat(end.pid));
   };
   return (limits.processes.empty() || std::ranges::any_of(limits.processes, is_named)) &&
+         (limits.hosts.empty() || Has(limits.hosts, end.cluster_host)) &&
          (limits.qps.empty() || Has(limits.qps, end.qp)) &&
          (limits.devices.empty() || (end.local && Has(limits.devices, end.device)));
 }

@@ -18,6 +18,7 @@ struct End {
   uint32_t pid = 0;
   uint32_t device = 0;
   uint32_t qp = 0;
+  uint32_t cluster_host = 0;  // From 1.
 };
 
 // Where a frame belongs.

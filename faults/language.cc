@@ -136,6 +136,10 @@ string ReadDevice(const string& text, Fault& fault) {
       string(absl::StripPrefix(text, "uroce")), fault);
 }
 
+string ReadHost(const string& text, Fault& fault) {
+  return ReadRange<&FaultLimits::hosts, 1>(absl::StrReplaceAll(text, {{"host", ""}}), fault);
+}
+
 string ReadDirection(const string& text, Fault& fault) {
   using enum Direction;
   return Choose<Direction>("direction", text, {{"tx", kTx}, {"rx", kRx}, {"both", kBoth}},
@@ -235,7 +239,7 @@ constexpr uint32_t SetOf(Kinds... kinds) {
   return ((1U << static_cast<unsigned>(kinds)) | ...);
 }
 constexpr uint32_t kAll = (1U << kFaultKinds) - 1;
-constexpr uint32_t kOnFrames = kAll & ~SetOf(kLinkDown, kFailVerb);
+constexpr uint32_t kOnFrames = kAll & ~SetOf(kLinkDown, kPowerOff, kFailVerb);
 constexpr uint32_t kByChance = SetOf(kLoss, kDuplicate, kReorder, kCorrupt, kEcn, kRnr);
 
 struct Word {
@@ -262,6 +266,7 @@ constexpr Word kWords[] = {
     {"blackhole", Word::kOne, ReadSize<&Fault::largest_bytes>, "1500"},
     {"partition", Word::kNone, nullptr},
     {"link-down", Word::kNone, nullptr},
+    {"power-off", Word::kNone, nullptr},
     {"rnr", Word::kOptional, ReadProbability, "10%"},
     {"qp-error", Word::kOptional, ReadProbability, "0.1%"},
     {"fatal", Word::kOptional, ReadProbability, "0.1%"},
@@ -275,10 +280,11 @@ constexpr Word kWords[] = {
 
     {"dir", Word::kOne, ReadDirection, "tx", kOnFrames, true},
     {"op", Word::kList, ReadOperation, "ack", kOnFrames, true},
-    {"process", Word::kList, ReadProcess, "server", kAll & ~SetOf(kLinkDown), true},
+    {"process", Word::kList, ReadProcess, "server", kAll & ~SetOf(kLinkDown, kPowerOff), true},
     {"qp", Word::kList, ReadRange<&FaultLimits::qps, 1, roce::kMulticastQp>, "18", kOnFrames, true},
     {"ip", Word::kList, ReadAddress, "192.0.2.7", kOnFrames, true},
-    {"device", Word::kList, ReadDevice, "1", kAll & ~SetOf(kFailVerb), true},
+    {"device", Word::kList, ReadDevice, "1", kAll & ~SetOf(kPowerOff, kFailVerb), true},
+    {"host", Word::kList, ReadHost, "2", kAll, true},
     {"packet", Word::kList, ReadRange<&FaultLimits::packets, 1>, "3", kOnFrames, true},
     {"retry", Word::kList, ReadRange<&FaultLimits::retries, 0>, "1", kOnFrames, true},
     {"call", Word::kList, ReadRange<&FaultLimits::calls, 1>, "3", SetOf(kFailVerb), true},
@@ -395,6 +401,9 @@ class SpecParser {
         return Error(item.column, problem);
       }
     }
+    if (fault.kind == kPowerOff && fault.limits.hosts.empty()) {
+      return Error(named.column, "power-off needs a host, as in power-off,host=2");
+    }
     const Window& window = fault.limits.window;
     if (window.period &&
         (*window.period < kMinPeriod || window.length.value_or(*window.period) >= *window.period)) {
@@ -453,6 +462,19 @@ absl::StatusOr<Faults> ParseFaults(std::span<const string> specs) {
   }
   std::ranges::stable_sort(faults, {}, &Fault::kind);
   return faults;
+}
+
+absl::Status CheckHosts(const Faults& faults, uint32_t hosts) {
+  for (const Fault& fault : faults) {
+    for (const Range& range : fault.limits.hosts) {
+      const uint64_t last = range.last == UINT64_MAX ? range.first : range.last;
+      if (last <= hosts) continue;
+      return absl::InvalidArgumentError(StrCat("'", fault.spec, "' names host", last, ", and ",
+                                               hosts == 0 ? "only a cluster has hosts: see --hosts"
+                                                          : StrCat("the last is host", hosts)));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace uroce::faults

@@ -29,6 +29,7 @@ enum class FaultKind : uint8_t {
   kBlackHole,
   kPartition,
   kLinkDown,
+  kPowerOff,
   // These act in an application's process.
   kRnr,
   kQpError,
@@ -77,13 +78,15 @@ struct FaultLimits {
   std::vector<roce::Gid> addresses;
   Ranges qps;
   Ranges devices;
+  Ranges hosts;    // Of a cluster, from 1.
   Ranges packets;  // From 1, in each direction of each connection.
   Ranges retries;  // 0 is the first transmission.
   Ranges calls;    // From 1, in each process.
   Window window;
 
   bool NamesAnEnd() const {
-    return !processes.empty() || !addresses.empty() || !qps.empty() || !devices.empty();
+    return !processes.empty() || !addresses.empty() || !qps.empty() || !devices.empty() ||
+           !hosts.empty();
   }
   bool NamesPackets() const {
     return direction != Direction::kBoth || classes.any() || !addresses.empty() ||
@@ -123,5 +126,8 @@ using Faults = std::vector<Fault>;
 // Reads specs such as "loss=5%" or "loss=1%,op=ack,dir=tx,qp=18,after=2s". An error quotes the spec
 // and gives the column.
 absl::StatusOr<Faults> ParseFaults(std::span<const std::string> specs);
+
+// Refuses a fault that names a host which is not among so many. There are 0 without a cluster.
+absl::Status CheckHosts(const Faults& faults, uint32_t hosts);
 
 }  // namespace uroce::faults

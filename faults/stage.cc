@@ -85,6 +85,7 @@ Fate Stage::Pass(const Route& route, const roce::Packet& packet, roce::Time now)
       case kBlackHole:
       case kPartition:
       case kLinkDown:
+      case kPowerOff:
         fate.dropped_by = fault;
         break;
       case kDuplicate:

@@ -12,10 +12,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "pmd/cluster/hosts.h"
+#include "pmd/cluster/live_fabric.h"
 #include "pmd/ipc/os/runtime_folder.h"
 #include "pmd/ipc/os/shortage.h"
 #include "pmd/lifetime/lifetime.h"
-#include "pmd/sysfs/sysfs_tree.h"
+#include "pmd/lifetime/stats_service.h"
 
 namespace uroce::pmd {
 namespace {
@@ -73,19 +75,26 @@ absl::Status Serve(const Settings& settings, EventLoop& loop, ControlServer& ser
         absl::StrCat("cannot make a folder in ", absl::StrJoin(RuntimeFolder::Places(), " or "),
                      ": set TMPDIR to a writable folder that other users cannot change"));
   }
+  // Before DPDK starts its threads, because this forks.
+  absl::StatusOr<std::unique_ptr<Hosts>> hosts = nullptr;
+  if (settings.hosts) hosts = Hosts::Make(settings, folder->path());
+  if (!hosts.ok()) return hosts.status();
+  absl::StatusOr<std::unique_ptr<LiveFabric>> fabric = nullptr;
+  if (!settings.fabric.empty()) fabric = LiveFabric::Open(settings);
+  if (!fabric.ok()) return fabric.status();
   const absl::StatusOr<std::unique_ptr<Nic>> nic = Nic::Open(settings, loop, server);
   if (!nic.ok()) return nic.status();
   // Not earlier, because DPDK's device arguments may hold relative paths.
   if (chdir("/") != 0) std::perror("chdir");
 
-  Network& network = (*nic)->network();
-  const auto publish = [&] { return WriteSysfsTree(folder->path(), network.devices()); };
-  if (absl::Status published = publish(); !published.ok()) return published;
-  network.OnDevicesChanged([publish] {
-    if (const absl::Status status = publish(); !status.ok()) {
-      std::fprintf(stderr, "%s\n", std::string(status.message()).c_str());
-    }
-  });
+  StatsService stats(settings, loop, server, **nic);
+  if (*fabric != nullptr) (*fabric)->Serve(server, **nic);
+  if (*hosts != nullptr) {
+    (*hosts)->Serve(loop, server, **nic, std::bind_front(&StatsService::Publish, &stats),
+                    [&] { lifetime.Abandon(); });
+  } else if (absl::Status published = stats.Publish(0, folder->path()); !published.ok()) {
+    return published;
+  }
   on_ready();
   lifetime.Serve(**nic, folder->path());
   return absl::OkStatus();

@@ -11,7 +11,7 @@ target_link_libraries(uroce_analysis PUBLIC uroce_capture_file
 add_subdirectory(conform)
 add_subdirectory(simulate)
 
-uroce_sources(sources command stats)
+uroce_sources(sources cluster command stats)
 add_executable(uroce ${sources})
 target_link_libraries(uroce PRIVATE uroce_ipc uroce_faults uroce_analysis CLI11::CLI11 nlohmann_json::nlohmann_json
                       PkgConfig::toml uroce_conform uroce_simulate ${CMAKE_DL_LIBS})

@@ -113,7 +113,7 @@ int Addressing::ResolveAddress(Id& id, const SocketAddress& source,
   if (destination.IsWildcard()) {
     id.remote.ip = id.HasAnyAddress() ? destination.AsLoopback().ip : id.local.ip;
   }
-  if (!has_wire_ && !id.remote.ip.IsMulticast() && !network_.OwnerOf(id.remote.ip)) {
+  if (!reaches_others_ && !id.remote.ip.IsMulticast() && !network_.OwnerOf(id.remote.ip)) {
     id.file->Note({"no-port",
                    absl::StrFormat("%s is not an address of this machine, and the device has no "
                                    "port to reach others. Give "

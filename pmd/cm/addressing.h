@@ -17,7 +17,7 @@ class Addressing {
       : loop_(loop),
         network_(network),
         ports_(ports),
-        has_wire_(settings.HasWire()),
+        reaches_others_(settings.HasWire() || settings.hosts),
         default_tos_(static_cast<uint8_t>(settings.default_roce_tos.value_or(0))) {}
 
   int Bind(Id& id, const SocketAddress& address);
@@ -41,7 +41,7 @@ class Addressing {
   EventLoop& loop_;
   Network& network_;
   PortTable& ports_;
-  bool has_wire_;
+  bool reaches_others_;
   uint8_t default_tos_;
 };
 

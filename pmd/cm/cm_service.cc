@@ -187,25 +187,42 @@ void CmService::Parts::Send(const roce::cm::Datagram& datagram) {
 }
 
 CmService::CmService(const Settings& settings, EventLoop& loop, ControlServer& server,
-                     Network& network, roce::Counters& counters, SendFrame send)
-    : parts_(std::make_unique<Parts>(settings, loop, network, counters, std::move(send))) {
-  server.Handle<OpenCmFile>(
-      [this](Connection& connection, const OpenCmFile&, Message&) { parts_->Open(connection); });
+                     Network& network, roce::Counters& counters, const SendFrame& send) {
+  for (uint32_t host = 0; host < network.hosts(); ++host) {
+    hosts_.push_back(std::make_unique<Parts>(settings, loop, network.OfHost(host), counters, send));
+  }
+  server.Handle<OpenCmFile>([this](Connection& connection, const OpenCmFile&, Message&) {
+    hosts_[connection.host()]->Open(connection);
+  });
   server.Handle<RunCmCommand>(
       [this](Connection& connection, const RunCmCommand& request, Message& message) {
-        parts_->Run(connection, request, message);
+        hosts_[connection.host()]->Run(connection, request, message);
       });
-  server.Handle<ListCmListeners>([this](Connection& connection, const ListCmListeners&, Message&) {
-    connection.Reply(Empty{}, parts_->Listeners());
+  server.Handle<ListCmListeners>([this](Connection& connection, auto request, Message&) {
+    if (request.host >= hosts_.size()) return connection.Refuse(ENODEV);
+    connection.Reply(Empty{}, hosts_[request.host]->Listeners());
   });
 }
 
 CmService::~CmService() = default;
 
-void CmService::Receive(const roce::Packet& packet) { parts_->Receive(packet); }
-std::vector<pid_t> CmService::Users() const { return parts_->Users(); }
-std::vector<std::pair<const cm::Id*, uint32_t>> CmService::Ids() const { return parts_->Ids(); }
-GidSlots CmService::GidsInUse(uint32_t device) const { return parts_->GidsInUse(device); }
-roce::Time CmService::NeededUntil() const { return parts_->NeededUntil(); }
+void CmService::Receive(const roce::Packet& packet, uint32_t host) {
+  hosts_[host]->Receive(packet);
+}
+
+std::vector<pid_t> CmService::Users() const {
+  std::vector<pid_t> users;
+  for (const auto& host : hosts_) std::ranges::copy(host->Users(), std::back_inserter(users));
+  return users;
+}
+
+std::vector<std::pair<const cm::Id*, uint32_t>> CmService::Ids(uint32_t host) const {
+  return hosts_[host]->Ids();
+}
+
+// A cluster's addresses never change, so this is never asked of one.
+GidSlots CmService::GidsInUse(uint32_t device) const { return hosts_.front()->GidsInUse(device); }
+
+roce::Time CmService::NeededUntil() const { return hosts_.front()->NeededUntil(); }
 
 }  // namespace uroce::pmd

@@ -26,8 +26,12 @@ bool IsEvent(const faults::Fault& fault) {
          !fault.limits.NamesPackets();
 }
 
+bool TakesLinksDown(const faults::Fault& fault) {
+  return fault.kind == kLinkDown || fault.kind == kPowerOff;
+}
+
 bool ShowsInProcesses(const faults::Fault& fault) {
-  return fault.kind == kFailVerb || fault.kind == kLinkDown || IsEvent(fault);
+  return fault.kind == kFailVerb || TakesLinksDown(fault) || IsEvent(fault);
 }
 
 bool HoldsFrames(const faults::Fault& fault) {
@@ -99,7 +103,10 @@ absl::StatusOr<Specs> FaultService::SpecsAfter(Action action, const Specs& given
         absl::StrCat("the fault '", spec, "' is not set",
                      nearest.empty() ? "" : absl::StrCat(": the nearest is '", nearest, "'")));
   }
-  if (const auto faults = faults::ParseFaults(wanted.faults); !faults.ok()) return faults.status();
+  const absl::StatusOr<faults::Faults> parsed = faults::ParseFaults(wanted.faults);
+  const absl::Status status =
+      parsed.ok() ? faults::CheckHosts(*parsed, settings_.hosts.value_or(0)) : parsed.status();
+  if (!status.ok()) return status;
   return wanted.faults;
 }
 
@@ -177,6 +184,7 @@ void FaultService::RemoveAllBut(const Specs& specs) {
 
 void FaultService::OnTimer() {
   if (MoveWindows()) Announce();
+  TellInForce();
   for (const ProcessId id : std::exchange(failed_processes_, {})) parts_.server.Close(id);
   AnswerWaiters();
 }
@@ -201,7 +209,7 @@ bool FaultService::MoveWindows() {
     if (std::exchange(entry.open, window.IsOpen(age)) == entry.open) continue;
     shows |= ShowsInProcesses(entry.fault);
     // A program may well send nothing once it has seen the port go down.
-    if (entry.open && entry.fault.kind == kLinkDown && DevicesOf(entry.fault) != 0) {
+    if (entry.open && TakesLinksDown(entry.fault) && !DevicesOf(entry.fault).empty()) {
       ++parts_.switch_faults.strikes(entry.fault);
     }
     if (entry.open && entry.injected == nullptr && IsEvent(entry.fault)) StrikeAll(entry.fault);
@@ -210,18 +218,26 @@ bool FaultService::MoveWindows() {
   return shows;
 }
 
-uint32_t FaultService::DevicesOf(const faults::Fault& fault) const {
-  uint32_t devices = 0;
+void FaultService::TellInForce() const {
+  faults::Faults in_force;
+  for (const Entry& entry : entries_) {
+    if (entry.open) in_force.push_back(entry.fault);
+  }
+  if (on_in_force_) on_in_force_(in_force);
+}
+
+std::set<uint32_t> FaultService::DevicesOf(const faults::Fault& fault) const {
+  std::set<uint32_t> devices;
   for (uint32_t device = 0; device < parts_.network.devices().size(); ++device) {
-    if (faults::Fits(fault.limits, {.device = device})) devices |= 1U << device;
+    if (faults::Fits(fault.limits, parts_.switch_faults.OnDevice(device))) devices.insert(device);
   }
   return devices;
 }
 
 void FaultService::Announce() {
-  uint32_t down = 0;
+  std::set<uint32_t> down;
   for (const Entry& entry : entries_) {
-    if (entry.fault.kind == kLinkDown && entry.open) down |= DevicesOf(entry.fault);
+    if (TakesLinksDown(entry.fault) && entry.open) down.merge(DevicesOf(entry.fault));
   }
   parts_.network.ForceLinksDown(down);
   ++version_;

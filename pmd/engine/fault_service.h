@@ -31,6 +31,12 @@ class FaultService {
   void OnChanged(std::function<void(const Settings&)> listener) {
     on_changed_ = std::move(listener);
   }
+  // The listener gets the faults whose windows are open: at once, and whenever that may have
+  // changed.
+  void OnInForce(std::function<void(const faults::Faults&)> listener) {
+    on_in_force_ = std::move(listener);
+    TellInForce();
+  }
   void OnProcessGone(ProcessId id);
 
  private:
@@ -59,8 +65,8 @@ class FaultService {
   void RemoveAllBut(const std::vector<std::string>& specs);
   void OnTimer();
   bool MoveWindows();
-  // A bit for each.
-  uint32_t DevicesOf(const faults::Fault& fault) const;
+  void TellInForce() const;
+  std::set<uint32_t> DevicesOf(const faults::Fault& fault) const;
   void Announce();
   FaultsChanged NoticeFor(const Process& process) const;
   void StrikeAll(const faults::Fault& fault);
@@ -73,6 +79,7 @@ class FaultService {
   Settings& settings_;
   Parts parts_;
   std::function<void(const Settings&)> on_changed_ = [](const Settings&) {};
+  std::function<void(const faults::Faults&)> on_in_force_;
   std::list<Entry> entries_;
   uint64_t next_id_ = 1;
   uint32_t last_tally_ = 0;

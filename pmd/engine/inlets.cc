@@ -36,7 +36,8 @@ bool Inlets::Poll() {
   for (auto inlet = inlets_.begin(); inlet != inlets_.end();) {
     const bool pulled = Pull(*inlet);
     moved |= pulled;
-    const bool finished = inlet->writer_gone && !pulled && !inlet->held_up && !MustWait(*inlet);
+    const bool finished = inlet->writer_gone && !pulled && !inlet->held_up &&
+                          !inlet->awaits_fabric && !MustWait(*inlet);
     inlet = finished ? inlets_.erase(inlet) : std::next(inlet);
   }
   // Another ring goes first next time, or those at the front would take all the room.
@@ -57,7 +58,7 @@ void Inlets::RequestWakes() {
 
 bool Inlets::Pull(Inlet& inlet) {
   if (inlet.keeps_room_until != roce::Time() && inlet.keeps_room_until <= Now()) Release(inlet);
-  inlet.held_up = false;
+  inlet.held_up = inlet.awaits_fabric = false;
   if (!inlet.ring.Refresh() || MustWait(inlet)) return false;
   Lane* peer = processes_.Find(inlet.to);
   size_t taken = 0;
@@ -68,6 +69,8 @@ bool Inlets::Pull(Inlet& inlet) {
         peer != nullptr && !peer->downlink.Fits(record->bytes.size(), kPeerBacklogBytes);
     if (inlet.held_up) break;
     if (record->kind == RecordKind::kFrame) {
+      inlet.awaits_fabric = !switch_.HasRoomFor(record->bytes);
+      if (inlet.awaits_fabric) break;
       const roce::Time held_until = switch_.Accept(record->bytes, record->tag);
       inlet.keeps_room_until = std::max(inlet.keeps_room_until, held_until);
     } else {
@@ -104,9 +107,12 @@ void Inlets::OnControlRecord(const Inlet& inlet, const Record& record) {
   if (record.kind != RecordKind::kProbe && record.kind != RecordKind::kEcho) {
     return on_xrc_record_(inlet.from.process, record);
   }
-  if (const std::optional<Probe> probe = record.As<Probe>(); probe && probe->from == inlet.from) {
-    downlinks_.Deliver(probe->to, {record.kind, 0, BodyBytes(*probe)});
-  }
+  const std::optional<Probe> probe = record.As<Probe>();
+  if (!probe || probe->from != inlet.from) return;
+  const auto deliver = [this, kind = record.kind, body = *probe] {
+    downlinks_.Deliver(body.to, {kind, 0, BodyBytes(body)});
+  };
+  switch_.fabric() != nullptr ? switch_.fabric()->AfterFramesSoFar(deliver) : deliver();
 }
 
 }  // namespace uroce::pmd

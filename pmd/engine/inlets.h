@@ -48,6 +48,7 @@ class Inlets {
     bool writer_gone = false;
     bool held_up = false;           // By its peer.
     roce::Time keeps_room_until{};  // Zero if it keeps none.
+    bool awaits_fabric = false;
   };
 
   bool MustWait(const Inlet& inlet) const {

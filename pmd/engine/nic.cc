@@ -66,7 +66,8 @@ absl::Status OpenResources(const Settings& settings, EventLoop& loop,
     status = Keep(open_network(settings, loop, *opened.pool, *opened.counters), opened.network);
   }
   if (status.ok())
-    status = Keep(ProcessTable::Create(opened.network->devices().size()), opened.processes);
+    status = Keep(ProcessTable::Create(opened.network->devices_per_host(), opened.network->hosts()),
+                  opened.processes);
   if (status.ok()) opened.network->ReportPausesIn(opened.processes->board()->pauses);
   if (status.ok() && !settings.pcap.empty()) {
     status = Keep(Capture::Open(settings.pcap, !settings.faults.empty()), opened.capture);
@@ -88,7 +89,9 @@ struct Nic::Parts : Resources {
         own_frames(*counters),
         xrc_targets(*processes, downlinks, own_frames, *counters),
         steering(settings, {qps, groups, downlinks, xrc_targets, own_frames, *counters,
-                            std::bind_front(&CmService::Receive, &cm)}),
+                            [this](const roce::Packet& packet, uint32_t device) {
+                              cm.Receive(packet, device / network->devices_per_host());
+                            }}),
         wire(settings, *network, *pool, *counters),
         frames({*network, wire, steering, downlinks, own_frames, switch_faults, *counters}),
         inlets(
@@ -132,6 +135,7 @@ struct Nic::Parts : Resources {
       const std::optional<roce::Duration> interval = network->PollInterval();
       until = std::min({interval ? Now() + *interval : roce::kNever,
                         switch_faults.delay_line().NextDue(), inlets.NextRelease()});
+      if (frames.fabric() != nullptr) until = std::min(until, frames.fabric()->Rest());
     }
     loop.RunOnce(until);
     bell.Arm(Attention::kNothing);
@@ -191,6 +195,15 @@ const Profile& Nic::profile() const { return parts_->settings.nic; }
 
 void Nic::OnFaultsChanged(std::function<void(const Settings&)> listener) {
   parts_->faults.OnChanged(std::move(listener));
+}
+
+void Nic::OnFaultsInForce(std::function<void(const faults::Faults&)> listener) {
+  parts_->faults.OnInForce(std::move(listener));
+}
+
+void Nic::SetFabric(Fabric& fabric) {
+  parts_->frames.SetFabric(&fabric);
+  parts_->verbs.SetPace(fabric.pace());
 }
 
 std::vector<pid_t> Nic::Users() const {

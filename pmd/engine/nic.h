@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "faults/language.h"
 #include "pmd/ipc/settings/settings.h"
 #include "pmd/net/network.h"
 #include "pmd/server/control_server.h"
@@ -14,6 +15,7 @@
 namespace uroce::pmd {
 
 class CmService;
+class Fabric;
 class ProcessTable;
 
 // The engine's device side: its network, its switch and its services to applications.
@@ -35,6 +37,10 @@ class Nic {
   const Profile& profile() const;
   // The listener gets the settings after each live change of the faults.
   void OnFaultsChanged(std::function<void(const Settings&)> listener);
+  // The listener gets the faults that are in force: at once, and whenever that may have changed.
+  void OnFaultsInForce(std::function<void(const faults::Faults&)> listener);
+  // Before any process attaches.
+  void SetFabric(Fabric& fabric);
   // The processes that have a device or rdma_cm open.
   std::vector<pid_t> Users() const;
   // Totals for the engine and every process that has used it.

@@ -4,26 +4,33 @@
 
 namespace uroce::pmd {
 
-absl::StatusOr<std::unique_ptr<ProcessTable>> ProcessTable::Create(size_t devices) {
+absl::StatusOr<std::unique_ptr<ProcessTable>> ProcessTable::Create(uint32_t devices_per_host,
+                                                                   uint32_t hosts) {
   Descriptor file = SharedMemory::CreateFile("uroce-board", sizeof(Board));
   BoardMapping board(file, Doorbell::CreateEventFile());
-  QpLedger ledger(devices);
+  QpLedger ledger(size_t{devices_per_host} * hosts);
   if (!board.valid() || !ledger.valid()) {
     return absl::ResourceExhaustedError(std::string("cannot make shared memory: ") +
                                         ErrorText(errno));
   }
-  return std::make_unique<ProcessTable>(std::move(file), std::move(board), std::move(ledger));
+  return std::make_unique<ProcessTable>(std::move(file), std::move(board), std::move(ledger),
+                                        devices_per_host);
 }
 
-ProcessTable::ProcessTable(Descriptor board_file, BoardMapping board, QpLedger ledger)
-    : board_file_(std::move(board_file)), board_(std::move(board)), ledger_(std::move(ledger)) {
+ProcessTable::ProcessTable(Descriptor board_file, BoardMapping board, QpLedger ledger,
+                           uint32_t devices_per_host)
+    : board_file_(std::move(board_file)),
+      board_(std::move(board)),
+      ledger_(std::move(ledger)),
+      devices_per_host_(devices_per_host) {
   for (uint32_t place = 1; place < kMaxProcesses; ++place) free_slots_.push_back(place * kMaxLanes);
 }
 
-Process* ProcessTable::Add(ProcessId id, pid_t pid) {
+Process* ProcessTable::Add(ProcessId id, pid_t pid, uint32_t host) {
   if (free_slots_.empty()) return nullptr;
   // The slots that have rested longest, since peers may ring their last owner for a moment yet.
-  Process& process = processes_[id] = {.id = id, .pid = pid, .first_slot = free_slots_.front()};
+  Process& process =
+      processes_[id] = {.id = id, .pid = pid, .host = host, .first_slot = free_slots_.front()};
   free_slots_.pop_front();
   ledger_.AddOwner(id, pid);
   return &process;
@@ -71,11 +78,12 @@ roce::Counters ProcessTable::TotalCounters() const {
 
 ProcessStats ProcessTable::StatsOf(const Process& process) const {
   ProcessStats stats = ledger_.StatsOf(process.id);
+  stats.host = process.host;
   stats.counters += CountersOf(process);
   const ResourceTable* table = process.resource_table();
   if (table == nullptr) return stats;
   stats.holdings.registered_bytes = table->registered_bytes;
-  for (uint32_t device = 0; device < ledger_.devices(); ++device) {
+  for (uint32_t device = 0; device < devices_per_host_; ++device) {
     stats.holdings.pds += table->CountOf(device, ResourceKind::kPd);
     stats.holdings.cqs += table->CountOf(device, ResourceKind::kCq);
     stats.holdings.srqs += table->CountOf(device, ResourceKind::kSrq);

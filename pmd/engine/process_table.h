@@ -28,6 +28,7 @@ struct Lane {
 struct Process {
   ProcessId id = 0;
   pid_t pid = 0;
+  uint32_t host = 0;
   uint32_t first_slot = 0;
   std::vector<Lane> lanes;
   std::unique_ptr<Connection> notices;
@@ -51,8 +52,10 @@ struct Process {
 // The attached processes, and the board that they share with the engine.
 class ProcessTable {
  public:
-  static absl::StatusOr<std::unique_ptr<ProcessTable>> Create(size_t devices = 1);
-  ProcessTable(Descriptor board_file, BoardMapping board, QpLedger ledger);
+  static absl::StatusOr<std::unique_ptr<ProcessTable>> Create(uint32_t devices_per_host = 1,
+                                                              uint32_t hosts = 1);
+  ProcessTable(Descriptor board_file, BoardMapping board, QpLedger ledger,
+               uint32_t devices_per_host);
 
   const BoardMapping& board() const { return board_; }
   int board_fd() const { return board_file_.get(); }
@@ -60,8 +63,14 @@ class ProcessTable {
   QpLedger& ledger() { return ledger_; }
   const std::map<ProcessId, Process>& all() const { return processes_; }
 
+  uint32_t devices_per_host() const { return devices_per_host_; }
+  // The engine's number for one of the devices that a process sees.
+  uint32_t DeviceOf(const Process& process, uint32_t own) const {
+    return process.host * devices_per_host_ + own;
+  }
+
   // Null if the board has no room for another.
-  Process* Add(ProcessId id, pid_t pid);
+  Process* Add(ProcessId id, pid_t pid, uint32_t host = 0);
   Process* Find(ProcessId id);
   // The process must have fewer than kMaxLanes.
   Lane& AddLane(Process& process, RingWriter downlink);
@@ -80,6 +89,7 @@ class ProcessTable {
   Descriptor board_file_;
   BoardMapping board_;
   QpLedger ledger_;
+  uint32_t devices_per_host_;
   std::map<ProcessId, Process> processes_;
   std::deque<uint32_t> free_slots_;
   roce::Counters departed_;

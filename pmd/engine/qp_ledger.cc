@@ -21,7 +21,8 @@ void AddTo(DeviceStats& device, const QpRecord& record) {
 }  // namespace
 
 QpLedger::QpLedger(size_t devices)
-    : file_(SharedMemory::CreateFile("uroce-qps", devices * kMaxQps * sizeof(QpRecord))),
+    : file_(SharedMemory::CreateFile(
+          "uroce-qps", std::min<size_t>(devices, kMaxDevices) * kMaxQps * sizeof(QpRecord))),
       table_(SharedMemory(file_)),
       chunk_users_(table_.capacity() / kChunkRecords),
       closed_(devices) {
@@ -87,11 +88,12 @@ void QpLedger::CopyOpenRecords(QpRecord* to) const {
   for (const auto& [place, entry] : open_) *to++ = table_.At(place);
 }
 
-std::vector<DeviceStats> QpLedger::SumByDevice() const {
-  std::vector<DeviceStats> devices = closed_;
+std::vector<DeviceStats> QpLedger::SumByDevice(uint32_t first, uint32_t count) const {
+  std::vector<DeviceStats> devices(closed_.begin() + first, closed_.begin() + first + count);
   for (const auto& [place, entry] : open_) {
-    AddTo(devices[entry.device], table_.At(place));
-    ++devices[entry.device].qps;
+    if (entry.device - first >= count) continue;
+    AddTo(devices[entry.device - first], table_.At(place));
+    ++devices[entry.device - first].qps;
   }
   return devices;
 }

@@ -26,8 +26,7 @@ class QpLedger {
   // Its counters hold only the drops that CountDrop() has seen.
   const ProcessStats& StatsOf(ProcessId owner) const { return owners_.at(owner); }
 
-  // Returns false if an open QP has that number's place. Some place is free unless every device
-  // has its fill.
+  // Returns false if an open QP has that number's place. Some place is free unless it is full().
   bool Open(uint32_t qp, LaneId owner, uint32_t device);
   void Close(uint32_t qp);
   // Follows Close().
@@ -36,10 +35,12 @@ class QpLedger {
   // For a cause that only the engine counts, since the QP's process writes the others.
   void CountDrop(uint32_t qp, roce::Counter cause);
 
+  // Only a cluster can get there before each of its devices has its fill.
+  bool full() const { return open_.size() == table_.capacity(); }
   size_t open_qps() const { return open_.size(); }
   void CopyOpenRecords(roce::QpRecord* to) const;
   // Sums over each device's QPs, past and present.
-  std::vector<DeviceStats> SumByDevice() const;
+  std::vector<DeviceStats> SumByDevice(uint32_t first, uint32_t count) const;
 
  private:
   struct Entry {

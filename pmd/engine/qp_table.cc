@@ -12,7 +12,7 @@ void QpTable::SetIdentity(ProcessId owner, uint64_t program) {
 }
 
 uint32_t QpTable::Allocate(LaneId owner, uint32_t device) {
-  if (open_counts_[device] == qps_per_device_) return 0;
+  if (open_counts_[device] == qps_per_device_ || ledger_.full()) return 0;
   ++open_counts_[device];
   // Numbers go round, so that stray packets for an old QP do not reach a new one.
   while (true) {

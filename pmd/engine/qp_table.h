@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <functional>
 #include <map>
 #include <vector>
@@ -34,7 +33,7 @@ class QpTable {
   static constexpr roce::Duration kMaxRetryPeriod = std::chrono::seconds(5);
 
   QpTable(QpLedger& ledger, uint32_t qps_per_device)
-      : ledger_(ledger), qps_per_device_(qps_per_device) {}
+      : ledger_(ledger), qps_per_device_(qps_per_device), open_counts_(ledger.devices()) {}
 
   // A QP's identity is made of its owner's, and of how many QPs that has had before. An owner's is
   // made of its program's, and of how many owners with that one have come and gone.
@@ -74,7 +73,7 @@ class QpTable {
   std::map<uint64_t, uint64_t> past_owners_;  // By program.
   absl::flat_hash_map<uint32_t, QpEntry> entries_;
   std::multimap<roce::Time, uint32_t> expiries_;
-  std::array<uint32_t, kMaxDevices> open_counts_{};
+  std::vector<uint32_t> open_counts_;  // By device.
   uint32_t next_qp_ = kFirstQp;
   roce::Time needed_until_{};
 };

@@ -14,7 +14,8 @@ Steering::Steering(const Settings& settings, Parts parts)
       parts_(std::move(parts)) {}
 
 void Steering::Unicast(const Record& frame, const roce::Packet& packet, uint32_t device) {
-  if (packet.destination_qp == roce::kManagementQp) return parts_.connection_manager(packet);
+  if (packet.destination_qp == roce::kManagementQp)
+    return parts_.connection_manager(packet, device);
   const QpEntry* entry = parts_.qps.Find(packet.destination_qp);
   if (entry == nullptr || entry->device != device) {
     return parts_.counters.Add(Counter::kDropUnknownQp);

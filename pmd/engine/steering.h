@@ -21,7 +21,7 @@ class Steering {
     XrcTargets& xrc_targets;
     OwnFrames& own_frames;
     roce::Counters& counters;
-    std::function<void(const roce::Packet&)> connection_manager;
+    std::function<void(const roce::Packet&, uint32_t device)> connection_manager;
   };
 
   Steering(const Settings& settings, Parts parts);

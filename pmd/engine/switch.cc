@@ -20,7 +20,7 @@ constexpr int kMaxWireBursts = 128;
 // The sender can change a frame in its ring at any time, so only a frame that nothing here will
 // parse twice, alter or keep is left there. A process seals what it sends to the wire.
 roce::Time Switch::Accept(roce::Bytes frame, uint32_t source_qp) {
-  if (capture_ != nullptr || parts_.faults.active()) {
+  if (capture_ != nullptr || fabric_ != nullptr || parts_.faults.active()) {
     std::array<uint8_t, kMaxRecordBytes> copy;
     std::ranges::copy(frame, copy.begin());
     return AcceptCopy({copy.data(), frame.size()}, source_qp);
@@ -36,11 +36,43 @@ roce::Time Switch::AcceptCopy(roce::MutableBytes frame, uint32_t source_qp) {
   roce::Packet packet;
   if (!Parse(frame, packet)) return {};
   const std::optional<uint32_t> device = Admit(frame, packet, source_qp);
+  if (fabric_ != nullptr && device) {
+    if (const auto from = parts_.network.OwnerOf(packet.envelope.source); from && from != device) {
+      fabric_->Send(*from, *device, frame, packet, source_qp);
+      return {};
+    }
+  }
+  return PassLocal(frame, packet, source_qp, device);
+}
+
+bool Switch::FabricHasRoomFor(roce::Bytes frame) const {
+  roce::Packet packet;
+  if (roce::ParseFrame(frame, packet) != roce::ParseResult::kOk) return true;
+  const std::optional<uint32_t> from = parts_.network.OwnerOf(packet.envelope.source);
+  return !from || fabric_->HasRoom(*from, packet);
+}
+
+void Switch::AcceptFromFabric(roce::MutableBytes frame, uint32_t source_qp, bool damaged) {
+  roce::Packet packet;
+  if (damaged) {
+    if (capture_ != nullptr) capture_->Record(frame);
+    parts_.counters.Add(Counter::kDropBadIcrc);
+  } else if (Parse(frame, packet)) {
+    PassLocal(frame, packet, source_qp, DeviceFor(packet));
+  }
+}
+
+roce::Time Switch::PassLocal(roce::MutableBytes frame, const roce::Packet& packet,
+                             uint32_t source_qp, std::optional<uint32_t> device) {
   if ((capture_ != nullptr || (parts_.wire.exists() && !device)) &&
       roce::LoadRaw<uint32_t>(frame.last(roce::kIcrcBytes).data()) == 0) {
     roce::SealFrame(frame);
   }
-  return Pass(frame, packet, {source_qp, device});
+  SwitchFaults::Way way{source_qp, device};
+  if (source_qp == roce::kManagementQp) {
+    way.source_device = parts_.network.OwnerOf(packet.envelope.source);
+  }
+  return Pass(frame, packet, way);
 }
 
 std::optional<uint32_t> Switch::Admit(roce::Bytes frame, const roce::Packet& packet,
@@ -69,6 +101,8 @@ void Switch::Flush() {
 
 bool Switch::Poll() {
   const bool sent = SendOwnFrames();
+  const bool crossed =
+      fabric_ != nullptr && fabric_->Poll(std::bind_front(&Switch::AcceptFromFabric, this));
   const bool released = !parts_.faults.delay_line().empty() && ReleaseDelayed(Now(), kMaxBurst);
   Flush();
   int wire_bursts = 0;
@@ -76,7 +110,7 @@ bool Switch::Poll() {
     if (!parts_.wire.Receive([this](roce::Bytes frame) { AcceptFromWire(frame); })) break;
     Flush();
   }
-  return sent || released || wire_bursts > 0;
+  return sent || crossed || released || wire_bursts > 0;
 }
 
 bool Switch::SendOwnFrames() {

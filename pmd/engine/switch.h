@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "pmd/engine/capture.h"
+#include "pmd/engine/fabric.h"
 #include "pmd/engine/steering.h"
 #include "pmd/engine/switch_faults.h"
 #include "pmd/engine/wire.h"
@@ -26,6 +27,11 @@ class Switch {
   explicit Switch(const Parts& parts) : parts_(parts) {}
 
   void SetCapture(Capture* capture) { capture_ = capture; }
+  // Frames between devices then cross it before they meet the faults and the capture.
+  void SetFabric(Fabric* fabric) { fabric_ = fabric; }
+  Fabric* fabric() const { return fabric_; }
+  // False if the frame should stay in its ring, because its link to the fabric is busy or paused.
+  bool HasRoomFor(roce::Bytes frame) const { return fabric_ == nullptr || FabricHasRoomFor(frame); }
   absl::Status PrepareCaptureForMarks() {
     return capture_ != nullptr ? capture_->PrepareForMarks() : absl::OkStatus();
   }
@@ -49,6 +55,11 @@ class Switch {
   std::optional<uint32_t> Admit(roce::Bytes frame, const roce::Packet& packet, uint32_t source_qp);
   roce::Time AcceptCopy(roce::MutableBytes frame, uint32_t source_qp);
   void AcceptFromWire(roce::Bytes frame);
+  bool FabricHasRoomFor(roce::Bytes frame) const;
+  // Seals a local QP's frame if need be, and passes it on.
+  roce::Time PassLocal(roce::MutableBytes frame, const roce::Packet& packet, uint32_t source_qp,
+                       std::optional<uint32_t> device);
+  void AcceptFromFabric(roce::MutableBytes frame, uint32_t source_qp, bool damaged);
   bool SendOwnFrames();
   bool ReleaseDelayed(roce::Time until, size_t most);
   roce::Time Pass(roce::Bytes frame, const roce::Packet& packet, const SwitchFaults::Way& way);
@@ -59,6 +70,7 @@ class Switch {
 
   Parts parts_;
   Capture* capture_ = nullptr;
+  Fabric* fabric_ = nullptr;
 };
 
 }  // namespace uroce::pmd

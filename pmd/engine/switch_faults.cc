@@ -57,16 +57,22 @@ faults::End SwitchFaults::EndOf(const Process& process) const {
   const auto name = names_.find(process.id);
   return {.host = process.id + uint64_t{1},
           .name = name != names_.end() ? std::string_view(name->second) : "",
-          .pid = static_cast<uint32_t>(process.pid)};
+          .pid = static_cast<uint32_t>(process.pid),
+          .cluster_host = process.host + 1};
+}
+
+faults::End SwitchFaults::OnDevice(uint32_t device, faults::End end) const {
+  end.device = device % processes_.devices_per_host();
+  end.cluster_host = device / processes_.devices_per_host() + 1;
+  return end;
 }
 
 faults::End SwitchFaults::EndOf(uint32_t qp) {
   const QpEntry* entry = qps_.Find(qp);
   const Process* process = entry != nullptr ? processes_.Find(entry->owner) : nullptr;
   faults::End end = process != nullptr ? EndOf(*process) : faults::End{.host = 1};
-  end.device = entry != nullptr ? entry->device : 0;
   end.qp = qp;
-  return end;
+  return OnDevice(entry != nullptr ? entry->device : 0, end);
 }
 
 faults::Route SwitchFaults::RouteOf(const roce::Packet& packet, const Way& way) {
@@ -74,9 +80,9 @@ faults::Route SwitchFaults::RouteOf(const roce::Packet& packet, const Way& way) 
                       .to = {.local = false},
                       .sender_can_wait = way.source_qp.has_value()};
   if (way.source_qp) route.from = EndOf(*way.source_qp);
+  if (way.source_device) route.from = OnDevice(*way.source_device, route.from);
   if (way.destination_device || !way.source_qp) {
-    route.to = EndOf(packet.destination_qp);
-    route.to.device = way.destination_device.value_or(0);
+    route.to = OnDevice(way.destination_device.value_or(0), EndOf(packet.destination_qp));
   }
   // A flow is known by its requester, or by the local responder of one across the wire.
   const bool back = GoesToRequester(packet);

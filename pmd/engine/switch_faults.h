@@ -20,6 +20,7 @@ class SwitchFaults {
   struct Way {
     std::optional<uint32_t> source_qp;           // Unset for a frame from the wire.
     std::optional<uint32_t> destination_device;  // Unset for the wire and for multicast.
+    std::optional<uint32_t> source_device{};     // Needed only for QP 1, which all devices have.
   };
   // What the switch has to know of a frame that has been through the faults.
   struct Label {
@@ -58,6 +59,8 @@ class SwitchFaults {
   // A QP or a process, as the limits of faults see it.
   faults::End EndOf(uint32_t qp);
   faults::End EndOf(const Process& process) const;
+  // Gives an end the host and the number there of one of the engine's devices.
+  faults::End OnDevice(uint32_t device, faults::End end = {}) const;
   void SetName(ProcessId process, std::string name) { names_[process] = std::move(name); }
   void NoteFailed(uint32_t qp, const faults::Fault& fault);
   void ForgetProcess(ProcessId process) { names_.erase(process); }

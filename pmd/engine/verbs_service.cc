@@ -5,18 +5,18 @@
 namespace uroce::pmd {
 template <typename Request>
 void VerbsService::Handle(void (VerbsService::*handler)(Process&, Connection&, const Request&)) {
-  server_.Handle<Request>(
-      [this, handler](Connection& connection, const Request& request, Message&) {
-        Process* process = processes_.Find(connection.id());
-        if (process == nullptr) return connection.Refuse(EPROTO);
-        if constexpr (requires { request.device; }) {
-          if (request.device >= network_.devices().size()) return connection.Refuse(ENODEV);
-        }
-        if constexpr (requires { request.lane; }) {
-          if (request.lane >= process->lanes.size()) return connection.Refuse(EPROTO);
-        }
-        (this->*handler)(*process, connection, request);
-      });
+  server_.Handle<Request>([this, handler](Connection& connection, Request request, Message&) {
+    Process* process = processes_.Find(connection.id());
+    if (process == nullptr) return connection.Refuse(EPROTO);
+    if constexpr (requires { request.device; }) {
+      if (request.device >= network_.devices_per_host()) return connection.Refuse(ENODEV);
+      request.device = processes_.DeviceOf(*process, request.device);
+    }
+    if constexpr (requires { request.lane; }) {
+      if (request.lane >= process->lanes.size()) return connection.Refuse(EPROTO);
+    }
+    (this->*handler)(*process, connection, request);
+  });
 }
 
 VerbsService::VerbsService(const Settings& settings, EventLoop& loop, ControlServer& server,
@@ -44,7 +44,9 @@ VerbsService::VerbsService(const Settings& settings, EventLoop& loop, ControlSer
   Handle(&VerbsService::OnSetRetryPeriod);
   Handle(&VerbsService::OnResolvePath);
   Handle(&VerbsService::OnSetMembership);
-  network_.OnDevicesChanged([this] { AnnounceDevices(); });
+  for (uint32_t host = 0; host < network_.hosts(); ++host) {
+    network_.OfHost(host).OnDevicesChanged([this, host] { AnnounceDevices(host); });
+  }
 }
 
 void VerbsService::OnAttach(Connection& connection) {
@@ -53,7 +55,7 @@ void VerbsService::OnAttach(Connection& connection) {
   if (network_.devices().front().removed) return connection.Refuse(ENODEV);
   auto [notices, their_notices] = Channel::Pair();
   if (!notices.valid()) return connection.Refuse(ENFILE);
-  Process* process = processes_.Add(id, connection.pid());
+  Process* process = processes_.Add(id, connection.pid(), connection.host());
   if (process == nullptr) return connection.Refuse(EUSERS);
 
   // A process never writes to this socket, so it is readable only once the process is done with it.
@@ -65,8 +67,8 @@ void VerbsService::OnAttach(Connection& connection) {
                                                   });
   const int files[Attach::kFileCount] = {processes_.board_fd(), processes_.board().engine_bell_fd(),
                                          processes_.ledger().fd(), their_notices.fd()};
-  connection.Reply(Attach::Reply{id, static_cast<uint32_t>(network_.devices().size())},
-                   Serialize(settings_), files);
+  connection.Reply(Attach::Reply{id, network_.devices_per_host(), pace_}, Serialize(settings_),
+                   files);
 }
 
 void VerbsService::OnAddLane(Connection& connection, const std::vector<Descriptor>& rings) {
@@ -166,10 +168,11 @@ void VerbsService::ExpireClosedQps() {
   qps_.Expire(Now(), [this](uint32_t qp) { faults_.ForgetQp(qp); });
 }
 
-void VerbsService::AnnounceDevices() const {
+void VerbsService::AnnounceDevices(uint32_t host) const {
+  const std::span<const DeviceState> devices = network_.OfHost(host).devices();
   for (const auto& [id, process] : processes_.all()) {
-    for (uint32_t device = 0; device < network_.devices().size(); ++device) {
-      process.Notify(DeviceChanged{device, network_.devices()[device]});
+    for (uint32_t device = 0; process.host == host && device < devices.size(); ++device) {
+      process.Notify(DeviceChanged{device, devices[device]});
     }
   }
 }

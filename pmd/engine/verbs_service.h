@@ -12,13 +12,15 @@ class VerbsService {
                ProcessTable& processes, QpTable& qps, MulticastGroups& groups, SwitchFaults& faults,
                Inlets& inlets);
 
+  void SetPace(const FabricPace& pace) { pace_ = pace; }
   // Frees all that a process held, and tells the others.
   void Detach(ProcessId id);
   // Prints a line on the stderr of every process.
   void Announce(const std::string& text) const;
 
  private:
-  // `handler(process, connection, request)` runs only for a connection that has attached.
+  // `handler(process, connection, request)` runs only for a connection that has attached. The
+  // request's device is then the engine's number for it.
   template <typename Request>
   void Handle(void (VerbsService::*handler)(Process&, Connection&, const Request&));
 
@@ -32,7 +34,7 @@ class VerbsService {
   void OnResolvePath(Process& process, Connection& connection, const ResolvePath& request);
   ResolvePath::Reply ReplyFor(const Route& route) const;
   void OnSetMembership(Process& process, Connection& connection, const SetMembership& request);
-  void AnnounceDevices() const;
+  void AnnounceDevices(uint32_t host) const;
   void ExpireClosedQps();
 
   const Settings& settings_;  // Its faults may change.
@@ -44,6 +46,7 @@ class VerbsService {
   MulticastGroups& groups_;
   SwitchFaults& faults_;
   Inlets& inlets_;
+  FabricPace pace_;
 };
 
 }  // namespace uroce::pmd

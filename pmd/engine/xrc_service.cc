@@ -84,13 +84,14 @@ void XrcService::HandleTargets(ControlServer& server) {
 
 Answer<uint32_t> XrcService::OpenDomain(ProcessId process, const OpenXrcDomain& request,
                                         Message& message) {
-  if (request.device >= processes_.ledger().devices()) return {ENODEV};
-  Domain domain{.device = request.device, .handles = {process}};
+  if (request.device >= processes_.devices_per_host()) return {ENODEV};
+  Domain domain{.device = processes_.DeviceOf(*processes_.Find(process), request.device),
+                .handles = {process}};
   if (!message.descriptors.empty()) {
     const int fd = message.descriptors.front().get();
     struct stat status {};
     if (fstat(fd, &status) != 0) return {errno};
-    domain.key = FileKey(request.device, status.st_dev, status.st_ino);
+    domain.key = FileKey(domain.device, status.st_dev, status.st_ino);
     const auto found = std::find_if(domains_.begin(), domains_.end(), [&](const auto& other) {
       return other.second.key == domain.key;
     });

@@ -4,7 +4,6 @@
 #include "pmd/ipc/control/source_digest.h"
 #include "pmd/ipc/os/clock.h"
 #include "pmd/ipc/os/runtime_folder.h"
-#include "pmd/lifetime/stats_service.h"
 
 namespace uroce::pmd {
 namespace {
@@ -48,7 +47,6 @@ void Lifetime::Serve(Nic& nic, const std::string& root) {
     settings_.faults = now.faults;
     settings_.seed = now.seed;
   });
-  StatsService stats(loop_, server_, nic, root);
   nic.Run([this] { return ShouldLeave(); });
   FlushCapture();
   nic_ = nullptr;
@@ -172,7 +170,7 @@ std::string Lifetime::ContradictionsOf(Settings wanted) const {
   const std::span<const DeviceState> devices = nic_->network().devices();
   CopyLogOptions({}, wanted);
   Settings running = settings_;
-  running.devices = devices.size();
+  running.devices = nic_->network().devices_per_host();
   running.mtu = settings_.mtu.value_or(devices.front().ethernet_mtu);
   running.default_roce_tos = settings_.default_roce_tos.value_or(0);
   running.via_engine = !settings_.BypassesEngine();

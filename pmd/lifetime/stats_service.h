@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -11,29 +12,40 @@
 
 namespace uroce::pmd {
 
-// Gives out the counters and what processes hold: to the `uroce` command, as files and over
-// netlink. It reads them from shared memory, so it needs nothing of an application, which may be
-// stopped.
+// Gives out the devices' state, the counters and what processes hold: to the `uroce` command, as
+// files and over netlink. It reads them from shared memory, so it needs nothing of an application,
+// which may be stopped.
 class StatsService {
  public:
-  // `root` is the runtime folder.
-  StatsService(EventLoop& loop, ControlServer& server, Nic& nic, const std::string& root);
+  StatsService(const Settings& settings, EventLoop& loop, ControlServer& server, Nic& nic);
+
+  // Writes a host's files into a folder, and keeps them up to date. Later calls do nothing.
+  absl::Status Publish(uint32_t host, const std::string& root);
 
  private:
   struct PortHistory {
     bool up = false;
     uint32_t times_down = 0;
   };
+  struct Published {
+    Published(EventLoop& loop, Nic& nic, uint32_t host, const std::string& root,
+              const CounterFiles::Source& stats)
+        : files(loop, root, stats), inventory(nic, host, stats), netlink(loop, root, inventory) {}
+
+    CounterFiles files;
+    nldev::NicInventory inventory;
+    nldev::Service netlink;
+  };
 
   void NoteLinks();
-  std::vector<DeviceStats> Devices() const;
+  std::vector<DeviceStats> Devices(uint32_t first, uint32_t count) const;
   void OnGetStats(Connection& connection) const;
 
+  const Settings& settings_;
+  EventLoop& loop_;
   Nic& nic_;
   std::vector<PortHistory> ports_;
-  CounterFiles files_;
-  nldev::NicInventory inventory_;
-  nldev::Service netlink_;
+  std::map<uint32_t, Published> hosts_;
 };
 
 }  // namespace uroce::pmd

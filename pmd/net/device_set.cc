@@ -76,7 +76,7 @@ void DeviceSet::Imitate(const Profile& profile) {
   Show();
 }
 
-void DeviceSet::ForceLinksDown(uint32_t devices) {
+void DeviceSet::ForceLinksDown(const std::set<uint32_t>& devices) {
   forced_down_ = devices;
   Show();
 }
@@ -97,12 +97,13 @@ void DeviceSet::Remove() {
 
 void DeviceSet::Show() {
   std::vector<DeviceState> devices = published_;
-  for (size_t index = 0; index < devices.size(); ++index) {
+  for (uint32_t index = 0; index < devices.size(); ++index) {
     DeviceState& device = devices[index];
-    if ((forced_down_ >> index & 1) != 0) device.link_up = false;
+    if (forced_down_.contains(index)) device.link_up = false;
     device.max_mtu = profile_.max_mtu;
     device.roce_v1 = profile_.roce_v1;
-    device.link_bits_per_second = profile_.link_bits_per_second;
+    if (device.link_bits_per_second == 0)
+      device.link_bits_per_second = profile_.link_bits_per_second;
   }
   if (devices == devices_) return;
   // Copied in place, so that the span that devices() gave stays valid.

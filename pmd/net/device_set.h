@@ -31,7 +31,7 @@ class DeviceSet : public Network {
  public:
   std::span<const DeviceState> devices() const final { return devices_; }
   void Imitate(const Profile& profile) final;
-  void ForceLinksDown(uint32_t devices) final;
+  void ForceLinksDown(const std::set<uint32_t>& devices) final;
   std::optional<uint32_t> OwnerOf(const roce::Gid& address) const override;
   void Resolve(const RouteQuery& query, RouteCallback done) override;
 
@@ -55,7 +55,7 @@ class DeviceSet : public Network {
   std::vector<DeviceState> published_;
   std::vector<DeviceState> devices_;  // The same, as the profile and the faults show them.
   Profile profile_;
-  uint32_t forced_down_ = 0;
+  std::set<uint32_t> forced_down_;
 };
 
 }  // namespace uroce::pmd

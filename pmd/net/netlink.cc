@@ -10,10 +10,6 @@ namespace {
 constexpr size_t kLargestReply = 32768;
 constexpr int kMaxNoticesPerTurn = 256;
 
-Descriptor OpenSocket() {
-  return Descriptor(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
-}
-
 roce::Bytes SkipAligned(roce::Bytes bytes, size_t length) {
   return bytes.subspan(std::min(bytes.size(), NLMSG_ALIGN(length)));
 }
@@ -59,10 +55,23 @@ void NetlinkRequest::Add(uint16_t type, const void* value, size_t size) {
   Append(value, size);
 }
 
+void NetlinkRequest::Nest(uint16_t type, const std::function<void()>& fill) {
+  const size_t at = body_.size();
+  rtattr header{.rta_type = type};
+  Append(&header, sizeof header);
+  fill();
+  header.rta_len = static_cast<uint16_t>(body_.size() - at);
+  std::memcpy(&body_[at], &header, sizeof header);
+}
+
 void NetlinkRequest::Append(const void* data, size_t size) {
   const size_t at = body_.size();
   body_.resize(at + NLMSG_ALIGN(size));
   std::memcpy(&body_[at], data, size);
+}
+
+Descriptor Netlink::OpenSocket() {
+  return Descriptor(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
 }
 
 Netlink::Netlink() : socket_(OpenSocket()) {}
@@ -96,7 +105,7 @@ int Netlink::Ask(const NetlinkRequest& request, const std::function<void(roce::B
 }
 
 NetlinkMonitor::NetlinkMonitor(EventLoop& loop, uint32_t groups, std::function<void()> on_change)
-    : socket_(OpenSocket()) {
+    : socket_(Netlink::OpenSocket()) {
   const sockaddr_nl address{.nl_family = AF_NETLINK, .nl_groups = groups};
   if (bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) return;
   // The listener reads the tables anew, so notices are only discarded and losing some is harmless.

@@ -55,11 +55,14 @@ class NetlinkRequest {
 
   void AddNumber(uint16_t type, uint32_t number) { Add(type, &number, sizeof number); }
   void AddAddress(uint16_t type, const roce::Gid& address);
+  void AddText(uint16_t type, const std::string& text) { Add(type, text.c_str(), text.size() + 1); }
+  void Add(uint16_t type, const void* value, size_t size);
+  // An attribute that holds whatever `fill` adds.
+  void Nest(uint16_t type, const std::function<void()>& fill);
+  void Append(const void* data, size_t size);
 
  private:
   friend class Netlink;
-  void Add(uint16_t type, const void* value, size_t size);
-  void Append(const void* data, size_t size);
 
   uint16_t type_;
   uint16_t flags_;
@@ -70,6 +73,9 @@ class NetlinkRequest {
 class Netlink {
  public:
   Netlink();
+  // Asks those of the network namespace in which the socket was opened.
+  explicit Netlink(Descriptor socket) : socket_(std::move(socket)) {}
+  static Descriptor OpenSocket();
 
   // Passes on the body of each reply. Returns 0 or an errno.
   int Ask(const NetlinkRequest& request, const std::function<void(roce::Bytes)>& on_reply = {});

@@ -1,6 +1,7 @@
 #include "pmd/net/network.h"
 
 #include "pmd/ipc/control/explanations.h"
+#include "pmd/net/cluster_network.h"
 #include "pmd/net/interface_network.h"
 #include "pmd/net/local_network.h"
 #include "pmd/net/owned_network.h"
@@ -23,6 +24,7 @@ namespace {
 
 absl::StatusOr<std::unique_ptr<Network>> OpenPort(const Settings& settings, EventLoop& loop,
                                                   FramePool& pool, roce::Counters& counters) {
+  if (settings.hosts) return std::make_unique<ClusterNetwork>(settings);
   if (!settings.HasWire()) return std::make_unique<LocalNetwork>(settings, loop);
   if (settings.devices.value_or(1) != 1) {
     return absl::InvalidArgumentError(

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -38,10 +39,15 @@ class Network {
   virtual ~Network() = default;
 
   virtual std::span<const DeviceState> devices() const = 0;
+  // A cluster has the devices of its first host, then those of the second, and so on.
+  virtual uint32_t hosts() const { return 1; }
+  uint32_t devices_per_host() const { return static_cast<uint32_t>(devices().size()) / hosts(); }
+  // The network as one host sees it: with only its own devices, counted from 0.
+  virtual Network& OfHost(uint32_t /*host*/) { return *this; }
   // Gives the devices what a profile says of their ports.
   virtual void Imitate(const Profile& /*profile*/) {}
-  // Shows the links of these devices, a bit for each, as down whatever their real state.
-  virtual void ForceLinksDown(uint32_t /*devices*/) {}
+  // Shows the links of these devices as down whatever their real state.
+  virtual void ForceLinksDown(const std::set<uint32_t>& /*devices*/) {}
   // The device that takes frames sent to this unicast address.
   virtual std::optional<uint32_t> OwnerOf(const roce::Gid& address) const = 0;
   // Calls back exactly once, in bounded time, and perhaps before it returns.

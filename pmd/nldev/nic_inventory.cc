@@ -31,11 +31,12 @@ struct Held {
   }
 };
 
-std::vector<Held> HeldOn(const ProcessTable& processes, uint32_t device, ResourceKind kind) {
+std::vector<Held> HeldOn(const ProcessTable& processes, uint32_t host, uint32_t device,
+                         ResourceKind kind) {
   std::vector<Held> found;
   for (const auto& [id, process] : processes.all()) {
     const ResourceTable* table = process.resource_table();
-    if (table == nullptr) continue;
+    if (table == nullptr || process.host != host) continue;
     const uint32_t last = std::min(uint32_t{table->last_place}, ResourceTable::kMaxListed);
     for (uint32_t place = 1; place <= last && found.size() < kMaxResourcesListed; ++place) {
       const ResourceRecord record = table->records[place];
@@ -126,8 +127,8 @@ uint64_t NicInventory::CountOf(uint32_t device, ResourceKind kind) const {
   if (kind == ResourceKind::kCmId) return ListCmIds(device).size();
   uint64_t count = 0;
   for (const auto& [id, process] : nic_.processes().all()) {
-    if (const ResourceTable* table = process.resource_table())
-      count += table->CountOf(device, kind);
+    const ResourceTable* table = process.resource_table();
+    if (table != nullptr && process.host == host_) count += table->CountOf(device, kind);
   }
   return count;
 }
@@ -137,7 +138,7 @@ std::vector<Resource> NicInventory::List(uint32_t device, ResourceKind kind) con
   if (kind == ResourceKind::kCmId) return ListCmIds(device);
   if (kind == ResourceKind::kSrq) return ListSrqs(device);
   std::vector<Resource> resources;
-  for (const Held& held : HeldOn(nic_.processes(), device, kind)) {
+  for (const Held& held : HeldOn(nic_.processes(), host_, device, kind)) {
     resources.push_back(Describe(held));
   }
   return resources;
@@ -145,7 +146,7 @@ std::vector<Resource> NicInventory::List(uint32_t device, ResourceKind kind) con
 
 std::vector<Resource> NicInventory::ListQps(uint32_t device) const {
   std::map<uint32_t, Held> by_number;
-  for (const Held& held : HeldOn(nic_.processes(), device, ResourceKind::kQp)) {
+  for (const Held& held : HeldOn(nic_.processes(), host_, device, ResourceKind::kQp)) {
     by_number.emplace(held.record.number, held);
   }
   const QpLedger& ledger = nic_.processes().ledger();
@@ -154,7 +155,7 @@ std::vector<Resource> NicInventory::ListQps(uint32_t device) const {
 
   std::vector<Resource> resources;
   for (const roce::QpRecord& qp : records) {
-    if (qp.device != device) continue;
+    if (qp.device != host_ * Devices().size() + device) continue;
     const auto found = by_number.find(qp.number);
     const Held held = found != by_number.end() ? found->second : Held{};
     resources.push_back({.number = qp.number, .has_port = qp.state != roce::QpState::kReset});
@@ -178,11 +179,11 @@ std::vector<Resource> NicInventory::ListQps(uint32_t device) const {
 
 std::vector<Resource> NicInventory::ListSrqs(uint32_t device) const {
   std::map<uint32_t, std::set<uint32_t>> qps;  // By SRQ.
-  for (const Held& qp : HeldOn(nic_.processes(), device, ResourceKind::kQp)) {
+  for (const Held& qp : HeldOn(nic_.processes(), host_, device, ResourceKind::kQp)) {
     if (qp.record.srq != 0) qps[qp.NumberAt(qp.record.srq)].insert(qp.record.number);
   }
   std::vector<Resource> resources;
-  for (const Held& held : HeldOn(nic_.processes(), device, ResourceKind::kSrq)) {
+  for (const Held& held : HeldOn(nic_.processes(), host_, device, ResourceKind::kSrq)) {
     Resource& srq = resources.emplace_back(Describe(held));
     srq.attributes.Nest(RDMA_NLDEV_ATTR_RES_QP, RangesOf(qps[srq.number]));
   }
@@ -192,7 +193,7 @@ std::vector<Resource> NicInventory::ListSrqs(uint32_t device) const {
 // As in Linux, an id shows once it has a device, and one that listens everywhere shows on each.
 std::vector<Resource> NicInventory::ListCmIds(uint32_t device) const {
   std::vector<Resource> resources;
-  for (const auto& [id, qp] : nic_.cm().Ids()) {
+  for (const auto& [id, qp] : nic_.cm().Ids(host_)) {
     if (id->device ? *id->device != device : id->state != cm::Id::State::kListening) continue;
     resources.push_back({.number = id->number, .has_port = id->device.has_value()});
     AttributeList& attributes = resources.back().attributes;

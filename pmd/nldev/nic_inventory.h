@@ -6,12 +6,15 @@
 
 namespace uroce::pmd::nldev {
 
-// What an engine and its processes hold. It needs nothing of a process, which may be stopped.
+// What one host and its processes hold. It needs nothing of a process, which may be stopped.
 class NicInventory final : public Inventory {
  public:
-  NicInventory(Nic& nic, CounterFiles::Source stats) : nic_(nic), stats_(std::move(stats)) {}
+  NicInventory(Nic& nic, uint32_t host, CounterFiles::Source stats)
+      : nic_(nic), host_(host), stats_(std::move(stats)) {}
 
-  std::span<const DeviceState> Devices() const override { return nic_.network().devices(); }
+  std::span<const DeviceState> Devices() const override {
+    return nic_.network().OfHost(host_).devices();
+  }
   uint32_t Capabilities() const override;
   DeviceStats StatsOf(uint32_t device) const override { return stats_()[device]; }
   uint64_t CountOf(uint32_t device, ResourceKind kind) const override;
@@ -23,6 +26,7 @@ class NicInventory final : public Inventory {
   std::vector<Resource> ListSrqs(uint32_t device) const;
 
   Nic& nic_;
+  uint32_t host_;
   CounterFiles::Source stats_;
 };
 

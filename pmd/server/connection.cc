@@ -5,10 +5,11 @@
 namespace uroce::pmd {
 
 Connection::Connection(EventLoop& loop, Channel channel, ConnectionId id, pid_t pid,
-                       EventLoop::Callback on_readable)
+                       EventLoop::Callback on_readable, uint32_t host)
     : channel_(std::move(channel)),
       id_(id),
       pid_(pid),
+      host_(host),
       watch_(loop, channel_.fd(), [this, on_readable = std::move(on_readable)] {
         if (!queued_.empty()) SendQueued();
         on_readable();

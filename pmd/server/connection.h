@@ -17,10 +17,12 @@ class Connection {
 
   // `on_readable` also runs once the other end has closed.
   Connection(EventLoop& loop, Channel channel, ConnectionId id, pid_t pid,
-             EventLoop::Callback on_readable);
+             EventLoop::Callback on_readable, uint32_t host = 0);
 
   ConnectionId id() const { return id_; }
   pid_t pid() const { return pid_; }
+  // The host of a cluster that it comes from, or else 0.
+  uint32_t host() const { return host_; }
   int Receive(Message& message) const { return channel_.Receive(message, Channel::Wait::kNo); }
 
   // Each request gets exactly one Reply() or Refuse(), at once or later.
@@ -42,6 +44,7 @@ class Connection {
   Channel channel_;
   ConnectionId id_;
   pid_t pid_;
+  uint32_t host_;
   std::deque<Message> queued_;
   EventLoop::Watch watch_;
 };

@@ -11,11 +11,17 @@ namespace uroce::pmd {
 
 ControlServer::ControlServer(EventLoop& loop, Descriptor listener)
     : loop_(loop),
-      listener_(std::move(listener)),
       resume_accepting_(loop, [this] { ResumeAccepting(); }),
       spare_(eventfd(0, EFD_CLOEXEC)) {
-  fcntl(listener_.get(), F_SETFL, O_NONBLOCK);
-  listener_watch_.emplace(loop_, listener_.get(), [this] { Accept(); });
+  AddListener(std::move(listener), 0);
+}
+
+void ControlServer::AddListener(Descriptor socket, uint32_t host) {
+  fcntl(socket.get(), F_SETFL, O_NONBLOCK);
+  Listener& listener = listeners_.emplace_back();
+  listener.socket = std::move(socket);
+  listener.host = host;
+  listener.watch.emplace(loop_, listener.socket.get(), [this, &listener] { Accept(listener); });
 }
 
 void ControlServer::OnClosed(std::function<void(ConnectionId)> listener) {
@@ -32,24 +38,21 @@ void ControlServer::Close(ConnectionId id) {
   for (const auto& listener : close_listeners_) listener(id);
 }
 
-void ControlServer::StopListening() {
-  listener_watch_.reset();
-  listener_.Close();
-}
+void ControlServer::StopListening() { listeners_.clear(); }
 
-void ControlServer::Accept() {
-  Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+void ControlServer::Accept(const Listener& listener) {
+  Descriptor socket(accept4(listener.socket.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!socket.valid()) {
     if (errno != EMFILE && errno != ENFILE) return;
     spare_.Close();
-    return TurnAway(Descriptor(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)));
+    return TurnAway(Descriptor(accept4(listener.socket.get(), nullptr, nullptr, SOCK_CLOEXEC)));
   }
   const pid_t pid = PeerOfSameUser(socket.get());
   if (pid < 0) return;
   if (connections_.size() >= kMaxConnections) return TurnAway(std::move(socket));
   const ConnectionId id = next_id_++;
-  connections_[id] = std::make_unique<Connection>(loop_, Channel(std::move(socket)), id, pid,
-                                                  [this, id] { Serve(id); });
+  connections_[id] = std::make_unique<Connection>(
+      loop_, Channel(std::move(socket)), id, pid, [this, id] { Serve(id); }, listener.host);
 }
 
 // Answers the first request with ENFILE. Closing at once would look like an engine that has left.
@@ -57,7 +60,7 @@ void ControlServer::Accept() {
 // listener.
 void ControlServer::TurnAway(Descriptor socket) {
   constexpr std::chrono::milliseconds kPatience(500);
-  listener_watch_->SetEvents(0);
+  for (Listener& listener : listeners_) listener.watch->SetEvents(0);
   resume_accepting_.Set(Now() + kPatience);
   if (!socket.valid()) return;
   const pid_t pid = PeerOfSameUser(socket.get());
@@ -72,7 +75,7 @@ void ControlServer::TurnAway(Descriptor socket) {
 void ControlServer::ResumeAccepting() {
   turned_away_.reset();
   if (!spare_.valid()) spare_ = Descriptor(eventfd(0, EFD_CLOEXEC));
-  if (listener_watch_) listener_watch_->SetEvents(EPOLLIN);
+  for (Listener& listener : listeners_) listener.watch->SetEvents(EPOLLIN);
 }
 
 void ControlServer::Serve(ConnectionId id) {

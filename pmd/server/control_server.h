@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -17,6 +18,8 @@ class ControlServer {
   static constexpr size_t kMaxConnections = 8192;
 
   ControlServer(EventLoop& loop, Descriptor listener);
+  // Also accepts connections on a socket in the network namespace of a cluster's host.
+  void AddListener(Descriptor socket, uint32_t host);
 
   // `handler(connection, request, message)`: the message holds the text and descriptors.
   template <typename Request, typename Handler>
@@ -52,14 +55,19 @@ class ControlServer {
   void StopListening();
 
  private:
-  void Accept();
+  struct Listener {
+    Descriptor socket;
+    uint32_t host = 0;
+    std::optional<EventLoop::Watch> watch;
+  };
+
+  void Accept(const Listener& listener);
   void TurnAway(Descriptor socket);
   void ResumeAccepting();
   void Serve(ConnectionId id);
 
   EventLoop& loop_;
-  Descriptor listener_;
-  std::optional<EventLoop::Watch> listener_watch_;
+  std::list<Listener> listeners_;
   EventLoop::Timer resume_accepting_;
   Descriptor spare_;  // Given up to accept a connection when no other descriptor is left.
   std::optional<Connection> turned_away_;

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "pmd/ipc/settings/capabilities.h"
+#include "pmd/sysfs/pci_tree.h"
 #include "pmd/sysfs/tree_writer.h"
 
 namespace uroce::pmd {
@@ -77,16 +78,22 @@ void WritePort(TreeWriter& tree, const std::string& port, const DeviceState& dev
   WriteGidTable(tree, port, device);
 }
 
-void WriteDevice(TreeWriter& tree, const std::string& name, const DeviceState& device) {
+// hwloc skips a device unless its `device` is a link. NCCL takes two devices for one if the paths
+// behind those links differ only in the last letter.
+void WriteAdapter(TreeWriter& tree, const std::string& name) {
   const std::string folder = "sys/class/infiniband/" + name;
-  WritePort(tree, folder + "/ports/1", device);
-  // hwloc skips a device unless this is a link. NCCL takes two devices for one if the paths behind
-  // their links differ only in the last letter.
   const std::string adapter = absl::StrCat("devices/", name, "/adapter");
-  tree.KeepOnlyFolder(absl::StrCat("sys/", adapter, "/net"), InterfaceOf(MainGidOf(device)));
+  tree.MakeFolder(folder);
+  tree.MakeFolder("sys/" + adapter);
   tree.Replace(absl::StrCat("sys/", adapter, "/numa_node"), "-1");
   tree.MakeLink(absl::StrCat("sys/", adapter, "/driver"), "../../../module/uroce");
   tree.MakeLink(folder + "/device", "../../../" + adapter);
+}
+
+void WriteDevice(TreeWriter& tree, const std::string& name, const DeviceState& device) {
+  const std::string folder = "sys/class/infiniband/" + name;
+  WritePort(tree, folder + "/ports/1", device);
+  tree.KeepOnlyFolder(folder + "/device/net", InterfaceOf(MainGidOf(device)));
   tree.Overwrite(folder + "/fw_ver", UROCE_VERSION);
   tree.Overwrite(folder + "/hw_rev", "0");
   tree.Overwrite(folder + "/hca_type", "uroce");
@@ -123,7 +130,8 @@ GidEntry MainGidOf(const DeviceState& device) {
   });
 }
 
-absl::Status WriteSysfsTree(const std::string& root, std::span<const DeviceState> devices) {
+absl::Status WriteSysfsTree(const std::string& root, std::span<const DeviceState> devices,
+                            std::span<const Placement> placements) {
   TreeWriter tree(root);
   tree.MakeFolder("dev/infiniband");
   tree.MakeFolder("sys/module/uroce");
@@ -138,6 +146,7 @@ absl::Status WriteSysfsTree(const std::string& root, std::span<const DeviceState
       tree.Remove("sys/class/infiniband/" + name);
       continue;
     }
+    placements.empty() ? WriteAdapter(tree, name) : WritePciAdapter(tree, name, placements, index);
     WriteDevice(tree, name, devices[index]);
     WriteCommandChannel(tree, absl::StrCat("uverbs", index), name);
   }

@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "pmd/ipc/control/device_state.h"
+#include "pmd/ipc/settings/hosts.h"
 
 namespace uroce::pmd {
 
@@ -21,6 +22,8 @@ GidEntry MainGidOf(const DeviceState& device);
 // Creates or updates `root`/sys and `root`/dev, where programs find the devices as they would find
 // the kernel's. A reader never sees a half-written file, and an update keeps the modification time
 // of each device's folder, which libibverbs takes for the device's identity.
-absl::Status WriteSysfsTree(const std::string& root, std::span<const DeviceState> devices);
+// Devices that have a placement are on a PCI bus.
+absl::Status WriteSysfsTree(const std::string& root, std::span<const DeviceState> devices,
+                            std::span<const Placement> placements = {});
 
 }  // namespace uroce::pmd

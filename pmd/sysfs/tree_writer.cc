@@ -46,8 +46,7 @@ void TreeWriter::MakeLink(const std::string& path, const std::string& target) {
   if (symlink(target.c_str(), Absolute(path).c_str()) != 0 && errno != EEXIST) Fail(path);
 }
 
-void TreeWriter::Replace(const std::string& path, const std::string& line) {
-  const std::string text = line + "\n";
+void TreeWriter::ReplaceBytes(const std::string& path, const std::string& text) {
   if (!status_.ok() || Holds(Absolute(path), text)) return;
   const std::string draft = Absolute(".draft");
   if (!Write(draft, text, O_TRUNC) || rename(draft.c_str(), Absolute(path).c_str()) != 0) {

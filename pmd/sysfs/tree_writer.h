@@ -18,7 +18,10 @@ class TreeWriter {
   void MakeLink(const std::string& path, const std::string& target);
 
   // Swaps in a new file if the text differs.
-  void Replace(const std::string& path, const std::string& line);
+  void Replace(const std::string& path, const std::string& line) {
+    ReplaceBytes(path, line + "\n");
+  }
+  void ReplaceBytes(const std::string& path, const std::string& text);
 
   // Swaps in a file that can be opened, but gives EINVAL when it is read.
   void MakeUnreadable(const std::string& path);

@@ -46,6 +46,7 @@ struct alignas(32) FrameContents {
   // Only if the payload matters. Otherwise there is just the head, and the payload counts as zeros.
   std::unique_ptr<uint8_t[]> body;
   uint32_t source_qp = 0;
+  uint32_t batch = 0;  // See Carrier::EndBatch().
 };
 
 // A frame on its way. It is small, so that long queues stay in the cache.
@@ -100,6 +101,18 @@ class FrameStore {
     frame->contents->body.reset();
     frame->damaged = false;
     free_.push_back(frame);
+  }
+
+  bool AllReturned() const { return free_.size() == blocks_.size() * kBlockFrames; }
+
+  // Visits the frames that are kept whole and have not been returned.
+  template <typename Visit>
+  void ForEachWhole(Visit visit) const {
+    for (const std::unique_ptr<Block>& block : blocks_) {
+      for (const FrameContents& contents : block->contents) {
+        if (contents.body != nullptr) visit(contents);
+      }
+    }
   }
 
  private:

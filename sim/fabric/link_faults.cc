@@ -18,6 +18,7 @@ Frame* CopyOf(const Frame& frame, FrameStore& pool) {
   const FrameContents& contents = *frame.contents;
   copy->contents->head = contents.head;
   copy->contents->source_qp = contents.source_qp;
+  copy->contents->batch = contents.batch;
   if (contents.body != nullptr) copy->KeepWhole({contents.body.get(), frame.bytes});
   return copy;
 }
@@ -31,6 +32,9 @@ std::string LinkFaults::Check(std::span<const std::string> specs, const Graph& g
     if (fault.ActsInAProcess() || !fault.limits.devices.empty()) {
       return absl::StrCat("'", fault.spec,
                           "' concerns a process or a device, and a link has neither");
+    }
+    if (!fault.limits.hosts.empty()) {
+      return absl::StrCat("'", fault.spec, "': a scenario names its hosts with process=");
     }
     for (const std::string& name : fault.limits.processes) {
       if (!graph.Find(name)) return graph.DescribeUnknown(name);

@@ -21,6 +21,7 @@ class Network {
   void AddTap(uint32_t edge, const Tap& tap);
 
   FrameStore& pool() { return pool_; }
+  const FrameStore& pool() const { return pool_; }
   LinkFaults& faults() { return faults_; }
   std::vector<Port>& ports() { return ports_; }
   const std::vector<Port>& ports() const { return ports_; }

@@ -23,20 +23,6 @@ std::vector<uint32_t> Foremost(size_t count, Key key) {
   return {order.begin(), end};
 }
 
-// The largest flow of each workload, then the second largest, and so on.
-std::vector<uint32_t> ChooseFlows(const std::vector<PlannedFlow>& flows) {
-  std::vector<uint32_t> order(flows.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](uint32_t a, uint32_t b) { return flows[a].size() > flows[b].size(); });
-  std::vector<uint32_t> seen(flows.back().workload + 1);
-  std::vector<uint32_t> rank(flows.size());
-  for (const uint32_t flow : order) rank[flow] = seen[flows[flow].workload]++;
-  std::vector<uint32_t> chosen = Foremost(flows.size(), [&](uint32_t flow) { return rank[flow]; });
-  std::sort(chosen.begin(), chosen.end());
-  return chosen;
-}
-
 // Takes turns among the deepest queues, the longest pauses and the busiest links.
 std::vector<uint32_t> ChooseLinks(const std::vector<LinkResult>& links) {
   const std::array rankings{
@@ -59,20 +45,40 @@ std::vector<uint32_t> ChooseLinks(const std::vector<LinkResult>& links) {
 
 }  // namespace
 
-Sampler::Sampler(const Plan& plan, Network& network, const Traffic& traffic)
-    : network_(network),
-      traffic_(traffic),
+std::vector<uint32_t> ChooseFlows(const std::vector<PlannedFlow>& flows) {
+  std::vector<uint32_t> order(flows.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](uint32_t a, uint32_t b) { return flows[a].size() > flows[b].size(); });
+  std::vector<uint32_t> seen(flows.back().workload + 1);
+  std::vector<uint32_t> rank(flows.size());
+  for (const uint32_t flow : order) rank[flow] = seen[flows[flow].workload]++;
+  std::vector<uint32_t> chosen = Foremost(flows.size(), [&](uint32_t flow) { return rank[flow]; });
+  std::sort(chosen.begin(), chosen.end());
+  return chosen;
+}
+
+Sampler::Sampler(const Graph& graph, Network& network, Deliveries deliveries)
+    : graph_(graph),
+      network_(network),
+      deliveries_(std::move(deliveries)),
+      warm_ports_(network.ports().size()),
       max_samples_(std::clamp(kMaxPortSamples / network.ports().size(), kMinSamples, kMaxSamples) &
                    ~size_t{1}),
-      flows_(ChooseFlows(plan.flows)),
       peaks_(network.ports().size()),
       reset_peaks_(network.ports().size()) {
   Add({});
 }
 
+void Sampler::Follow(uint32_t flow) {
+  if (flows_.size() == kMaxSeries) return;
+  flows_.push_back(flow);
+  for (Sample& sample : samples_) sample.flows.push_back(0);
+}
+
 void Sampler::Add(Picos time) {
-  Sample& sample = samples_.emplace_back(Sample{time, traffic_.delivered(), network_.pauses()});
-  for (const uint32_t flow : flows_) sample.flows.push_back(traffic_.DeliveredOf(flow));
+  Sample& sample = samples_.emplace_back(Sample{time, deliveries_.total(), network_.pauses()});
+  for (const uint32_t flow : flows_) sample.flows.push_back(deliveries_.of_flow(flow));
   sample.ports.reserve(peaks_.size());
   for (size_t edge = 0; edge < peaks_.size(); ++edge) {
     Port& port = network_.ports()[edge];
@@ -97,12 +103,11 @@ void Sampler::Take() {
   interval_ *= 2;
 }
 
-uint64_t Sampler::PeakOf(uint32_t edge) const {
-  return std::max(peaks_[edge], network_.ports()[edge].peak_bytes);
-}
-
-void Sampler::ResetPeaks() {
+void Sampler::EndWarmup(Picos time) {
+  warmup_ = time;
   for (size_t edge = 0; edge < peaks_.size(); ++edge) {
+    const Port& port = network_.ports()[edge];
+    warm_ports_[edge] = {port.BusyTime(time), port.QueuedBytePicos(time)};
     reset_peaks_[edge] = network_.ports()[edge].TakePeak();
     peaks_[edge] = 0;
   }
@@ -120,7 +125,42 @@ std::vector<double> Sampler::Series(Value value) const {
   return values;
 }
 
-TimeSeries Sampler::Finish(Picos end, const std::vector<LinkResult>& links) {
+LinkResult Sampler::ResultOf(uint32_t edge, Picos end) const {
+  const Port& port = network_.ports()[edge];
+  const WarmPort& warm = warm_ports_[edge];
+  const double picos = std::max(static_cast<double>((end - warmup_).count()), 1.0);
+  return {.from = port.from,
+          .to = port.to,
+          .rate = graph_.edges()[edge].rate,
+          .frames = port.frames,
+          .bytes = port.wire_bytes,
+          .utilization = static_cast<double>((port.BusyTime(end) - warm.busy).count()) / picos,
+          .max_queue = std::max(peaks_[edge], port.peak_bytes),
+          .mean_queue = (port.QueuedBytePicos(end) - warm.queued_byte_picos) / picos,
+          .ecn_marks = port.ecn_marks,
+          .pauses = port.pauses,
+          .paused = port.PausedTime(end),
+          .drops = port.drops};
+}
+
+void Sampler::Finish(Result& result) {
+  result.nodes = graph_.names();
+  result.hosts = graph_.hosts();
+  result.pauses = network_.pauses();
+  for (uint32_t edge = 0; edge < network_.ports().size(); ++edge) {
+    const LinkResult& link = result.links.emplace_back(ResultOf(edge, result.end));
+    result.packet_hops += link.frames;
+    result.ecn_marks += link.ecn_marks;
+    result.max_queue = std::max(result.max_queue, link.max_queue);
+    result.drops.buffer += link.drops.buffer;
+    result.drops.headroom += link.drops.headroom;
+    result.drops.oversize += link.drops.oversize;
+    result.drops.fault += link.drops.fault;
+  }
+  result.series = SeriesUpTo(result.end, result.links);
+}
+
+TimeSeries Sampler::SeriesUpTo(Picos end, const std::vector<LinkResult>& links) {
   if (end > samples_.back().time) Add(end);
   const auto rate = [](uint64_t bytes, double seconds) {
     return 8 * static_cast<double>(bytes) / seconds;

@@ -7,6 +7,7 @@
 #include "sim/fabric/dispatch.h"
 #include "sim/fabric/sampler.h"
 #include "sim/fabric/summary.h"
+#include "sim/fabric/traffic.h"
 
 namespace uroce::sim::fabric {
 namespace {
@@ -41,7 +42,11 @@ class Run {
         network_(scenario, plan, events_),
         site_{scenario, plan, events_, network_, {}, FindIdleKeys(scenario)},
         traffic_(site_),
-        sampler_(plan, network_, traffic_) {}
+        sampler_(plan.graph, network_,
+                 {[this] { return traffic_.delivered(); },
+                  [this](uint32_t flow) { return traffic_.DeliveredOf(flow); }}) {
+    for (const uint32_t flow : ChooseFlows(plan.flows)) sampler_.Follow(flow);
+  }
 
   absl::Status AddTap(const Tap& tap) {
     const Graph& graph = plan_.graph;
@@ -88,12 +93,6 @@ class Run {
   }
 
  private:
-  // What a port had done by the end of the warm-up.
-  struct WarmPort {
-    Picos busy{};
-    double queued_byte_picos = 0;
-  };
-
   // A large fabric would spend most of its time waiting for memory.
   [[gnu::always_inline]] void Prefetch(size_t ahead) const {
     if (ahead >= events_.upcoming().size()) return;
@@ -143,10 +142,7 @@ class Run {
     for (uint32_t flow = 0; flow < plan_.flows.size(); ++flow) {
       warm_flows_.push_back(traffic_.DeliveredOf(flow));
     }
-    for (const Port& port : network_.ports()) {
-      warm_ports_.push_back({port.BusyTime(time), port.QueuedBytePicos(time)});
-    }
-    sampler_.ResetPeaks();
+    sampler_.EndWarmup(time);
   }
 
   double ShareDone() {
@@ -159,24 +155,6 @@ class Run {
                     static_cast<double>(traffic_.delivered()) / total_bytes_);
   }
 
-  LinkResult ResultOf(uint32_t edge, Picos end) const {
-    const Port& port = network_.ports()[edge];
-    const WarmPort& warm = warm_ports_[edge];
-    const double picos = std::max(static_cast<double>((end - scenario_.warmup).count()), 1.0);
-    return {.from = port.from,
-            .to = port.to,
-            .rate = plan_.graph.edges()[edge].rate,
-            .frames = port.frames,
-            .bytes = port.wire_bytes,
-            .utilization = static_cast<double>((port.BusyTime(end) - warm.busy).count()) / picos,
-            .max_queue = sampler_.PeakOf(edge),
-            .mean_queue = (port.QueuedBytePicos(end) - warm.queued_byte_picos) / picos,
-            .ecn_marks = port.ecn_marks,
-            .pauses = port.pauses,
-            .paused = port.PausedTime(end),
-            .drops = port.drops};
-  }
-
   Result Finish(Picos end) {
     // The last sample is taken below, so that it includes the last event.
     MeasureUpTo(end - Picos(1));
@@ -184,26 +162,13 @@ class Run {
     if (end <= scenario_.warmup) {
       site_.notes.emplace_back("the run ended within its warm-up, so no rate was measured");
     }
-    Result result{.nodes = plan_.graph.names(),
-                  .hosts = plan_.graph.hosts(),
-                  .end = end,
+    Result result{.end = end,
                   .deadlock = deadlock_,
-                  .pauses = network_.pauses(),
                   .checked_bytes = traffic_.checked_bytes(),
                   .wrong_bytes = traffic_.wrong_bytes(),
                   .counters = site_.counters,
                   .notes = site_.notes};
-    for (uint32_t edge = 0; edge < network_.ports().size(); ++edge) {
-      const LinkResult& link = result.links.emplace_back(ResultOf(edge, end));
-      result.packet_hops += link.frames;
-      result.ecn_marks += link.ecn_marks;
-      result.max_queue = std::max(result.max_queue, link.max_queue);
-      result.drops.buffer += link.drops.buffer;
-      result.drops.headroom += link.drops.headroom;
-      result.drops.oversize += link.drops.oversize;
-      result.drops.fault += link.drops.fault;
-    }
-    result.series = sampler_.Finish(end, result.links);
+    sampler_.Finish(result);
     result.flows = traffic_.TakeFlows();
     SummarizeFlows(scenario_, plan_, warm_flows_, result);
     return result;
@@ -219,7 +184,6 @@ class Run {
   Traffic traffic_;
   Sampler sampler_;
   std::vector<uint64_t> warm_flows_;  // Empty until the warm-up has ended.
-  std::vector<WarmPort> warm_ports_;
   std::array<Picos, roce::kPriorities> next_search_{};
   std::optional<Deadlock> deadlock_;
   double total_bytes_ = 0;

@@ -88,6 +88,8 @@ double JainIndex(const std::vector<double>& rates) {
   return squares > 0 ? sum * sum / (static_cast<double>(rates.size()) * squares) : 0;
 }
 
+}  // namespace
+
 double RateOf(uint64_t bytes, Picos from, Picos to) {
   return to > from ? 8 * static_cast<double>(bytes) / Seconds(to - from) : 0;
 }
@@ -124,8 +126,6 @@ FlowSummary Summarize(std::string name, std::span<const FlowResult> flows,
   summary.slowdown = DistributionOf(slowdowns);
   return summary;
 }
-
-}  // namespace
 
 void SummarizeFlows(const Scenario& scenario, const Plan& plan, std::span<const uint64_t> warm,
                     Result& result) {

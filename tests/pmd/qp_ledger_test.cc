@@ -19,7 +19,7 @@ TEST(QpLedgerTest, GivesAPlaceToOneOpenQpAtATime) {
   ASSERT_TRUE(ledger.Open(17 + kMaxQps, {kEngineId}, 0));
   EXPECT_EQ(ledger.RecordOf(17), nullptr);
   EXPECT_EQ(ledger.RecordOf(17 + kMaxQps)->counters[roce::Counter::kDropFault], 0U);
-  EXPECT_EQ(ledger.SumByDevice()[0].counters[roce::Counter::kDropFault], 1U);
+  EXPECT_EQ(ledger.SumByDevice(0, 1)[0].counters[roce::Counter::kDropFault], 1U);
 }
 
 TEST(QpLedgerTest, GivesMemoryBackAsQpsComeAndGoButKeepsWhatIsOpen) {

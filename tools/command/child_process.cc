@@ -59,7 +59,8 @@ int RelaySignalsUntilExit(pid_t child, const sigset_t& signals) {
 
 }  // namespace
 
-absl::StatusOr<int> RunChild(const std::vector<std::string>& command, const Variables& variables) {
+absl::StatusOr<int> RunChild(const std::vector<std::string>& command, const Variables& variables,
+                             const cluster::Host* host) {
   sigset_t all;
   sigset_t inherited_mask;
   sigfillset(&all);
@@ -68,13 +69,18 @@ absl::StatusOr<int> RunChild(const std::vector<std::string>& command, const Vari
   const sighandler_t inherited_sigchld = std::signal(SIGCHLD, SIG_DFL);
 
   const pid_t parent = getpid();
-  const pid_t child = fork();
+  const pid_t child = host != nullptr ? host->Fork() : fork();
   if (child < 0) {
     return absl::UnavailableError(absl::StrCat("cannot start a process: ", pmd::ErrorText(errno)));
   }
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent) _exit(kExitFailure);
+    // A parent outside the cluster has no pid there.
+    if (getppid() != parent && (host == nullptr || getppid() != 0)) _exit(kExitFailure);
+    if (const absl::Status entered = host != nullptr ? host->Enter() : absl::OkStatus();
+        !entered.ok()) {
+      _exit(Fail(entered));
+    }
     std::signal(SIGCHLD, inherited_sigchld);
     sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
     Execute(command, variables);

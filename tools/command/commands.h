@@ -10,7 +10,8 @@
 namespace uroce::tools {
 
 // lifetime_commands.cc
-int Run(const pmd::Settings& wanted, const std::vector<std::string>& command);
+int Run(const pmd::Settings& wanted, const std::vector<std::string>& command,
+        std::optional<uint32_t> host = {});
 int Up(const pmd::Settings& wanted);
 int Down(const std::string& name);
 
@@ -19,6 +20,15 @@ int Env(const std::string& name);
 int Status(const std::string& name);
 int Stats(const std::string& name, bool as_json);
 int Top(const std::string& name, const stats::TopOptions& options);
+
+// host_commands.cc
+struct WaitOptions {
+  uint16_t port = 0;
+  double timeout_seconds = 60;
+};
+int Wait(const std::string& name, std::optional<uint32_t> host, const WaitOptions& options);
+// What the command does when it is called by the name of ssh.
+int Ssh(const std::vector<std::string>& words);
 
 // doctor.cc
 int Doctor();

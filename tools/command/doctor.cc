@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <netinet/in.h>
-#include <sched.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -76,11 +75,10 @@ Problem TryInterface() {
   return Unless(CanOpenPacketSocket(), "needs CAP_NET_RAW: use sudo, or --udp instead");
 }
 
-Problem TryNamespaces() {
-  const auto probe = [] {
-    return unshare(CLONE_NEWNET) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0;
-  };
-  return Unless(SucceedsInChild(probe), "use sudo, or allow unprivileged user namespaces");
+Problem TryHosts() {
+  const pmd::Settings settings{.name = absl::StrCat("doctor-hosts-", getpid()), .hosts = 1};
+  absl::StatusOr<Engine> engine = Engine::Join(settings, Engine::Stay::kUntilLeave);
+  return std::string((engine.ok() ? engine->Leave(true) : engine.status()).message());
 }
 
 Problem TryHugepages() {
@@ -109,7 +107,7 @@ constexpr Check kChecks[] = {
     {"librdmacm", TryRdmaCmLibrary},
     {"--udp", TryUdp},
     {"--iface", TryInterface},
-    {"network namespaces, for test hosts", TryNamespaces},
+    {"namespaces, for --hosts", TryHosts},
     {"hugepages, for --dpdk on a PCI NIC", TryHugepages},
     {"VFIO, for --dpdk on a PCI NIC", TryVfio},
 };

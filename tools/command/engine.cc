@@ -19,6 +19,7 @@
 #include "pmd/ipc/os/runtime_folder.h"
 #include "pmd/ipc/os/shortage.h"
 #include "pmd/ipc/settings/variables.h"
+#include "tools/cluster/plan.h"
 #include "tools/command/engine_launcher.h"
 #include "tools/command/report.h"
 
@@ -64,7 +65,9 @@ absl::Status ExplainError(int error, const std::string& name, const std::string&
   }
 }
 
-pmd::Settings WithSeed(pmd::Settings settings) {
+// What is left open when a command only joins an engine.
+pmd::Settings Completed(pmd::Settings settings) {
+  cluster::PlaceDevices(settings);
   if (!settings.faults.empty() && !settings.seed) {
     uint32_t seed = 0;  // Short enough to type.
     if (getrandom(&seed, sizeof seed, GRND_NONBLOCK) < 0) seed = getpid();
@@ -125,7 +128,7 @@ absl::StatusOr<Engine> Engine::TryToJoin(const pmd::Settings& wanted, Stay stay,
   const int error = pmd::ListenAsEngine(wanted.name, listener);
   if (error != 0 && error != EADDRINUSE) return ExplainError(error, wanted.name, "");
   absl::StatusOr<pmd::Channel> launcher = pmd::Channel();
-  if (error == 0) launcher = LaunchEngine(WithSeed(wanted), std::move(listener));
+  if (error == 0) launcher = LaunchEngine(Completed(wanted), std::move(listener));
   if (!launcher.ok()) return launcher.status();
 
   const bool hold = stay == Stay::kUntilStop;
@@ -180,9 +183,14 @@ bool Engine::DismissLingerers() {
   return any;
 }
 
-absl::StatusOr<Variables> Engine::Environment() const {
-  absl::StatusOr<Variables> variables = ProgramEnvironment(settings_.name, root());
+absl::StatusOr<Variables> Engine::Environment(const cluster::Host* host) const {
+  absl::StatusOr<Variables> variables =
+      ProgramEnvironment(settings_.name, host != nullptr ? host->folder() : root());
   if (!variables.ok()) return variables;
+  if (host != nullptr) {
+    const absl::Status added = host->AddVariables(RealPath("/proc/self/exe"), *variables);
+    if (!added.ok()) return added;
+  }
   // Either level replaces the one of an enclosing run.
   if (settings_.quiet || settings_.verbose) {
     variables->emplace_back(pmd::kQuietVariable, settings_.quiet ? "1" : "0");
@@ -195,9 +203,30 @@ absl::StatusOr<Variables> Engine::Environment() const {
   return variables;
 }
 
+absl::StatusOr<std::unique_ptr<cluster::Host>> Engine::FindHost(
+    std::optional<uint32_t> host) const {
+  if (!settings_.hosts) {
+    if (!host) return nullptr;
+    return absl::InvalidArgumentError(
+        absl::StrCat("engine '", settings_.name, "' has no hosts: start it with --hosts N"));
+  }
+  auto answer = channel_.Call(pmd::EnterHost{host.value_or(pmd::EnterHost::kOwnHost)});
+  if (!answer.text.empty()) return absl::InvalidArgumentError(answer.text);
+  if (answer.error != 0) return ExplainError(answer.error, settings_.name, "");
+  return std::make_unique<cluster::Host>(root(), answer.reply, std::move(answer.descriptors));
+}
+
+absl::StatusOr<std::string> Engine::DescribeFabric(bool conclude) const {
+  if (settings_.fabric.empty()) return "";
+  const auto answer = channel_.Call(pmd::DescribeFabric{conclude});
+  if (answer.error == 0) return answer.text;
+  return answer.text.empty() ? ExplainError(answer.error, settings_.name, "")
+                             : absl::DataLossError(answer.text);
+}
+
 std::vector<pmd::DeviceState> Engine::Devices() const {
   std::vector<pmd::DeviceState> devices;
-  for (uint32_t index = 0; index < pmd::kMaxDevices; ++index) {
+  for (uint32_t index = 0; index < pmd::kMaxDevices * pmd::kMaxClusterHosts; ++index) {
     const auto answer = channel_.Call(session::GetDevice{index});
     if (answer.error != 0) break;
     devices.push_back(answer.reply);
@@ -205,8 +234,9 @@ std::vector<pmd::DeviceState> Engine::Devices() const {
   return devices;
 }
 
-std::vector<std::string> Engine::Listeners() const {
-  return absl::StrSplit(channel_.Call(pmd::ListCmListeners{}).text, '\n', absl::SkipEmpty());
+std::vector<std::string> Engine::Listeners(uint32_t host) const {
+  return absl::StrSplit(channel_.Call(pmd::ListCmListeners{static_cast<uint8_t>(host)}).text, '\n',
+                        absl::SkipEmpty());
 }
 
 absl::StatusOr<roce::Counters> Engine::Counters() const {

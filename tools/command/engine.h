@@ -4,9 +4,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "pmd/ipc/control/cluster_messages.h"
 #include "pmd/ipc/control/session_messages.h"
 #include "pmd/ipc/control/stats_messages.h"
 #include "pmd/ipc/settings/settings.h"
+#include "tools/cluster/host.h"
 #include "tools/command/installation.h"
 
 namespace uroce::tools {
@@ -30,11 +32,16 @@ class Engine {
   bool started_here() const { return started_here_; }
 
   // What gives a program the device, and the --quiet, --verbose and --log of settings().
-  absl::StatusOr<Variables> Environment() const;
+  absl::StatusOr<Variables> Environment(const cluster::Host* host = nullptr) const;
+  // A host of the cluster: by default the one that this process is on, or else the first. Null if
+  // the engine has no cluster and no host was named.
+  absl::StatusOr<std::unique_ptr<cluster::Host>> FindHost(std::optional<uint32_t> host) const;
+  // See pmd::DescribeFabric. Empty without a fabric.
+  absl::StatusOr<std::string> DescribeFabric(bool conclude) const;
 
   std::vector<pmd::DeviceState> Devices() const;
   // Each rdma_cm listener, as in "tcp 0.0.0.0:7174 pid 42".
-  std::vector<std::string> Listeners() const;
+  std::vector<std::string> Listeners(uint32_t host = 0) const;
   absl::StatusOr<roce::Counters> Counters() const;
   absl::StatusOr<pmd::Answer<pmd::GetStats::Reply>> Stats() const;
 

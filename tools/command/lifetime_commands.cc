@@ -1,3 +1,5 @@
+#include <cstdio>
+
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/runtime_folder.h"
 #include "tools/command/child_process.h"
@@ -25,8 +27,10 @@ void AnnounceFaults(const pmd::Settings& wanted, const Engine& engine) {
 }
 
 absl::StatusOr<int> RunWith(const Engine& engine, const std::vector<std::string>& command,
-                            StrictTally& tally) {
-  absl::StatusOr<Variables> variables = engine.Environment();
+                            std::optional<uint32_t> wanted_host, StrictTally& tally) {
+  const absl::StatusOr<std::unique_ptr<cluster::Host>> host = engine.FindHost(wanted_host);
+  if (!host.ok()) return host.status();
+  absl::StatusOr<Variables> variables = engine.Environment(host->get());
   if (!variables.ok()) return variables.status();
   AddStrictVariables(engine.settings(), *variables);
   if (engine.settings().strict) {
@@ -34,17 +38,40 @@ absl::StatusOr<int> RunWith(const Engine& engine, const std::vector<std::string>
     if (!own.ok()) return own.status();
     tally = *std::move(own);
   }
-  return RunChild(command, *variables);
+  return RunChild(command, *variables, host->get());
+}
+
+// Has the fabric's report written, or prints it.
+absl::Status ConcludeFabric(const Engine& engine) {
+  const absl::StatusOr<std::string> text = engine.DescribeFabric(/*conclude=*/true);
+  if (text.ok()) std::fputs(text->c_str(), stderr);
+  return absl::IsDataLoss(text.status()) ? text.status() : absl::OkStatus();
+}
+
+absl::Status CheckHost(const pmd::Settings& wanted, std::optional<uint32_t> host) {
+  if (!host) return absl::OkStatus();
+  if (wanted.hosts && *host >= *wanted.hosts) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "there is no ", pmd::HostName(*host), ": the last is ", pmd::HostName(*wanted.hosts - 1)));
+  }
+  if (wanted.hosts || !absl::IsNotFound(Engine::Find(wanted.name).status()))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("--host needs a cluster: add --hosts N, or start one with ",
+                   CommandFor("up --hosts N", wanted.name)));
 }
 
 }  // namespace
 
-int Run(const pmd::Settings& wanted, const std::vector<std::string>& command) {
+int Run(const pmd::Settings& wanted, const std::vector<std::string>& command,
+        std::optional<uint32_t> host) {
+  if (const absl::Status status = CheckHost(wanted, host); !status.ok()) return Fail(status);
   if (const absl::Status status = CheckCanLoadProvider(command[0]); !status.ok()) {
     return Fail(status);
   }
   // Such a command gets its error before any engine starts, or any output file is made.
-  if (FindProgram(command[0]).empty()) {
+  // A cluster brings its own ssh.
+  if (FindProgram(command[0]).empty() && !(command[0] == "ssh" && (host || wanted.hosts))) {
     const absl::StatusOr<int> wait_status = RunChild(command, {});
     return wait_status.ok() ? EndLikeChild(*wait_status) : Fail(wait_status.status());
   }
@@ -53,10 +80,13 @@ int Run(const pmd::Settings& wanted, const std::vector<std::string>& command) {
   AnnounceFaults(wanted, *engine);
 
   StrictTally tally;
-  const absl::StatusOr<int> wait_status = RunWith(*engine, command, tally);
+  const absl::StatusOr<int> wait_status = RunWith(*engine, command, host, tally);
   const bool started = wait_status.ok() && HasStarted(*wait_status);
   if (started) NoteFaultsThatMissed(wanted.name);
-  const absl::Status parting = engine->Leave(started);
+  absl::Status parting = started && !engine->state().held && !wanted.fabric.empty()
+                             ? ConcludeFabric(*engine)
+                             : absl::OkStatus();
+  parting.Update(engine->Leave(started));
   if (!wait_status.ok()) return Fail(wait_status.status());
   if (!parting.ok()) Note(parting.message());
   const bool erred = tally.Conclude();
@@ -70,6 +100,10 @@ int Up(const pmd::Settings& wanted) {
   const absl::StatusOr<Engine> engine = Engine::Join(wanted, Engine::Stay::kUntilStop);
   if (!engine.ok()) return Fail(engine.status());
   AnnounceFaults(wanted, *engine);
+  if (const std::optional<uint32_t> slowdown = engine->settings().fabric_slowdown) {
+    Note(absl::StrCat("the fabric has ", engine->settings().hosts.value_or(0), " hosts, and runs ",
+                      *slowdown, " times slower than its scenario"));
+  }
   Note(absl::StrCat("engine '", wanted.name, engine->started_here() ? "' is up" : "' stays up",
                     " until ", CommandFor("down", wanted.name)));
   return 0;
@@ -90,7 +124,8 @@ int Down(const std::string& name) {
   if (engine->state().held) NoteFaultsThatMissed(name);
   const StrictTally tally =
       engine->settings().strict ? StrictTally::OfEngine(engine->root()) : StrictTally();
-  const absl::Status stopped = engine->Stop();
+  absl::Status stopped = ConcludeFabric(*engine);
+  stopped.Update(engine->Stop());
   const bool erred = tally.Conclude();
   // An engine that left by itself just before is as good as stopped.
   if (!stopped.ok() && !absl::IsAborted(stopped)) return Fail(stopped);

@@ -6,9 +6,11 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/shortage.h"
+#include "tools/command/commands.h"
 #include "tools/command/report.h"
 #include "tools/command/subcommands.h"
 
@@ -75,6 +77,9 @@ void ReserveStandardDescriptors() {
 
 int main(int argc, char** argv) try {
   uroce::tools::ReserveStandardDescriptors();
+  // A cluster's hosts have a link of that name to this program.
+  if (argc > 0 && std::string_view(basename(argv[0])) == "ssh")
+    return uroce::tools::Ssh({argv + 1, argv + argc});
   return uroce::tools::Main({argv + std::min(argc, 1), argv + argc});
 } catch (const std::bad_alloc&) {
   return uroce::tools::Fail(absl::ResourceExhaustedError(uroce::pmd::ErrorText(ENOMEM)));

@@ -8,10 +8,13 @@
 #include "faults/language.h"
 #include "pmd/ipc/control/rendezvous.h"
 #include "pmd/ipc/os/other_users.h"
+#include "tools/cluster/plan.h"
 #include "tools/command/config_file.h"
+#include "tools/command/engine.h"
 #include "tools/command/installation.h"
 #include "tools/command/profiles.h"
 #include "tools/report/output.h"
+#include "tools/simulate/command.h"
 #include "verbs_provider/strict/rules.h"
 
 namespace uroce::tools {
@@ -45,6 +48,37 @@ absl::Status Refusal(const std::string& source, const std::string& problem) {
   return absl::InvalidArgumentError(absl::StrCat(source, ": ", problem));
 }
 
+// The engine reads the scenario too, so it cannot be a pipe.
+std::string ResolveScenario(const std::string& folder, std::string& path) {
+  const std::string beside =
+      path.starts_with('/') || folder == "." ? path : absl::StrCat(folder, "/", path);
+  const absl::StatusOr<std::string> found =
+      simulate::FindScenario({.file = access(beside.c_str(), F_OK) == 0 ? beside : path,
+                              .ready_folder = LibraryFolder().value_or("") + "/scenarios"});
+  if (!found.ok()) return std::string(found.status().message());
+  struct stat file {};
+  if (stat(found->c_str(), &file) != 0)
+    return absl::StrCat("cannot read '", path, "': ", std::strerror(errno));
+  if (!S_ISREG(file.st_mode))
+    return absl::StrCat("'", path, "' is a folder or a pipe: name a file");
+  path = RealPath(*found);
+  return "";
+}
+
+// Reads a cluster's files, and checks what depends on the number of its hosts.
+absl::Status ResolveCluster(pmd::Settings& settings) {
+  absl::Status status = cluster::ReadFiles(settings);
+  for (const std::string& path : {settings.fabric_report, settings.fabric_html}) {
+    if (status.ok() && !path.empty()) status = report::CheckWritable(path);
+  }
+  if (!status.ok()) return status;
+  status = faults::CheckHosts(faults::ParseFaults(settings.faults).value_or(faults::Faults()),
+                              settings.hosts.value_or(0));
+  // A run that joins a cluster need not say --hosts.
+  return !status.ok() && !settings.hosts && Engine::Find(settings.name).ok() ? absl::OkStatus()
+                                                                             : status;
+}
+
 void Clear(const pmd::Option& option, pmd::Settings& settings) {
   std::visit([&](auto field) { settings.*field = {}; }, option.member);
 }
@@ -58,6 +92,13 @@ std::string ApplyOption(const pmd::Option& option, const std::string& value,
   if (key == "fault") return std::string(faults::ParseFaults(settings.faults).status().message());
   if (key == "profile") return ResolveProfile(folder, settings);
   if (key == "suppress") return verbs_provider::strict::CheckRuleName(value);
+  if (key == "fabric") return ResolveScenario(folder, settings.fabric);
+  if (key == "fabric-report") return ResolveOutputPath(folder, settings.fabric_report);
+  if (key == "fabric-html") return ResolveOutputPath(folder, settings.fabric_html);
+  if (key == "topology") {
+    const std::string given = value.starts_with('/') ? value : absl::StrCat(folder, "/", value);
+    settings.topology = RealPath(given).empty() ? given : RealPath(given);
+  }
   if (key == "log") return ResolveOutputPath(folder, settings.log);
   return key == "pcap" ? ResolveOutputPath(folder, settings.pcap) : "";
 }
@@ -81,13 +122,19 @@ absl::StatusOr<pmd::Settings> ResolveSettings(const GivenOptions& given,
     if (!problem.empty()) return Refusal(pmd::kEngineNameVariable, problem);
   }
   // A built-in profile's name is no path.
-  const absl::Status files =
-      report::CheckDistinct({given.config.value_or(""),
-                             settings->profile.starts_with('/') ? settings->profile : "", program},
-                            {{"--pcap", settings->pcap}, {"--log", settings->log, true}});
+  const absl::Status files = report::CheckDistinct(
+      {given.config.value_or(""), settings->profile.starts_with('/') ? settings->profile : "",
+       settings->topology, settings->fabric, program},
+      {{"--pcap", settings->pcap},
+       {"--log", settings->log, true},
+       {"--fabric-report", settings->fabric_report},
+       {"--fabric-html", settings->fabric_html}});
   if (!files.ok()) return files;
   const std::string problem = pmd::CheckCombination(*settings);
-  if (problem.empty()) return settings;
+  if (problem.empty()) {
+    const absl::Status cluster = ResolveCluster(*settings);
+    return cluster.ok() ? settings : cluster;
+  }
   return given.config ? Refusal(*given.config, problem) : absl::InvalidArgumentError(problem);
 }
 

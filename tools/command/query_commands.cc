@@ -1,11 +1,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "tools/command/commands.h"
 #include "tools/command/engine.h"
 #include "tools/command/installation.h"
 #include "tools/command/report.h"
 #include "tools/command/strict_tally.h"
+#include "tools/report/text.h"
 #include "tools/stats/command.h"
 #include "tools/stats/snapshot.h"
 
@@ -30,6 +32,10 @@ Text Exports(const Engine& engine) {
   if (engine.state().lingering) {
     return absl::NotFoundError(absl::StrCat(
         "the engine is about to leave: ", CommandFor("up", engine.settings().name), " starts one"));
+  }
+  if (engine.settings().hosts) {
+    return absl::FailedPreconditionError(
+        "variables cannot put a shell on a cluster's host: use `uroce run --host 1 -- bash`");
   }
   absl::StatusOr<Variables> variables = engine.Environment();
   if (!variables.ok()) return variables.status();
@@ -79,8 +85,17 @@ Text StatusRows(const Engine& engine) {
                    Row("processes", absl::StrCat(state.users)),
                    Row("options", OptionsOf(engine.settings())), Row("folder", engine.root()));
   const std::vector<pmd::DeviceState> devices = engine.Devices();
-  for (size_t index = 0; index < devices.size(); ++index) text += DeviceRows(index, devices[index]);
-  for (const std::string& listener : engine.Listeners()) text += Row("listener", listener);
+  const uint32_t hosts = engine.settings().hosts.value_or(1);
+  const size_t count = devices.size() / hosts;
+  for (uint32_t host = 0; host < hosts; ++host) {
+    if (engine.settings().hosts) text += Row("host", pmd::HostName(host));
+    for (size_t index = 0; index < count; ++index)
+      text += DeviceRows(index, devices[host * count + index]);
+    for (const std::string& listener : engine.Listeners(host)) text += Row("listener", listener);
+  }
+  const std::vector<std::string> fabric = absl::StrSplit(
+      engine.DescribeFabric(/*conclude=*/false).value_or(""), '\n', absl::SkipEmpty());
+  for (const std::string& line : fabric) text += Row("fabric", report::Printable(line));
   return text;
 }
 

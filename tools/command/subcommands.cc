@@ -62,6 +62,32 @@ void AddFaultOptions(CLI::App& app, Arguments& arguments) {
       ->type_name("N");
 }
 
+void AddHostOption(CLI::App& app, Arguments& arguments) {
+  const auto store = [&arguments](const Words& values) {
+    arguments.host = pmd::ParseHost(values.front());
+    return true;
+  };
+  app.add_option("--host", store, "A host of the cluster (default: this one, or else the first)")
+      ->type_name("N")
+      ->check([](const std::string& value) {
+        return pmd::ParseHost(value)
+                   ? ""
+                   : absl::StrCat("'", value,
+                                  "' is no host: give a number from 1, or a name such as host1");
+      });
+}
+
+void AddWaitOptions(CLI::App& app, Arguments& arguments) {
+  AddHostOption(app, arguments);
+  app.add_option("--port", arguments.wait.port, "The port, of TCP or of rdma_cm")
+      ->required()
+      ->check(CLI::Range(1, UINT16_MAX));
+  app.add_option("--timeout", arguments.wait.timeout_seconds, "Seconds to wait")
+      ->type_name("SECONDS")
+      ->capture_default_str()
+      ->check(RangeIn("seconds", 0.0, 86400.0));
+}
+
 void AddStatsOptions(CLI::App& app, Arguments& arguments) {
   app.add_flag("--json", arguments.json, "Print JSON");
 }
@@ -161,10 +187,18 @@ struct Subcommand {
 using enum Subcommand::Takes;
 constexpr Subcommand kSubcommands[] = {
     {"run", "Run a command with the device: uroce run [OPTIONS] -- CMD...", kAllOptions,
-     [](auto& settings, auto& arguments) { return Run(settings, arguments.command); }},
+     [](auto& settings, auto& arguments) {
+       return Run(settings, arguments.command, arguments.host);
+     },
+     AddHostOption},
     {"up", "Start an engine that stays until `uroce down`", kAllOptions,
      [](auto& settings, auto&) { return Up(settings); }},
     {"down", "Stop an engine", kName, [](auto& settings, auto&) { return Down(settings.name); }},
+    {"wait", "Wait until a program listens on a port", kName,
+     [](auto& settings, auto& arguments) {
+       return Wait(settings.name, arguments.host, arguments.wait);
+     },
+     AddWaitOptions},
     {"env", "Print the shell commands that give programs a running engine's device", kName,
      [](auto& settings, auto&) { return Env(settings.name); }},
     {"status", "Show an engine's options, users, devices and listeners", kName,

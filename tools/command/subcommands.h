@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tools/check/command.h"
+#include "tools/command/commands.h"
 #include "tools/command/fault_command.h"
 #include "tools/command/options.h"
 #include "tools/conform/command.h"
@@ -19,6 +20,8 @@ struct Arguments {
   GivenOptions options;
   bool json = false;
   std::vector<std::string> command;  // What follows `--`.
+  std::optional<uint32_t> host;
+  WaitOptions wait;
   FaultArguments fault;
   stats::TopOptions top;
   std::string profile;

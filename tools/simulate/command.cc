@@ -62,26 +62,6 @@ Status ListReady(const std::string& folder) {
       StrCat(report::Columns(rows, ""), "\nRun one by its name, or copy it from ", folder, "\n"));
 }
 
-// The user's file if there is one, and otherwise the ready scenario of that name.
-StatusOr<std::string> FindScenario(const Options& options) {
-  const std::string& file = options.file;
-  if (file.empty()) return InvalidArgumentError("name a scenario file, or see `uroce sim --list`");
-  if (file == "-") return "/dev/stdin";
-  std::error_code absent;
-  const fs::file_status found = fs::symlink_status(file, absent);
-  if (file.find('/') != std::string::npos || (fs::exists(found) && !fs::is_directory(found))) {
-    return file;
-  }
-  std::vector<std::string> names = TomlFilesIn(options.ready_folder);
-  const std::string name = file.ends_with(".toml") ? file : file + ".toml";
-  if (std::ranges::count(names, name) > 0) return StrCat(options.ready_folder, "/", name);
-  if (names.empty() || fs::exists(found)) return file;
-  std::ranges::copy(TomlFilesIn("."), std::back_inserter(names));
-  return absl::NotFoundError(StrCat("there is no file '", file,
-                                    "', and no such ready scenario. Did you mean '",
-                                    roce::NearestWord(name, names), "'? See `uroce sim --list`"));
-}
-
 Status CheckOutputs(const Options& options, const std::string& scenario) {
   const char* printer = options.json ? "--json" : nullptr;
   std::vector<report::Output> files;
@@ -189,6 +169,25 @@ StatusOr<bool> Simulate(const Options& options) {
 }
 
 }  // namespace
+
+StatusOr<std::string> FindScenario(const Options& options) {
+  const std::string& file = options.file;
+  if (file.empty()) return InvalidArgumentError("name a scenario file, or see `uroce sim --list`");
+  if (file == "-") return "/dev/stdin";
+  std::error_code absent;
+  const fs::file_status found = fs::symlink_status(file, absent);
+  if (file.find('/') != std::string::npos || (fs::exists(found) && !fs::is_directory(found))) {
+    return file;
+  }
+  std::vector<std::string> names = TomlFilesIn(options.ready_folder);
+  const std::string name = file.ends_with(".toml") ? file : file + ".toml";
+  if (std::ranges::count(names, name) > 0) return StrCat(options.ready_folder, "/", name);
+  if (names.empty() || fs::exists(found)) return file;
+  std::ranges::copy(TomlFilesIn("."), std::back_inserter(names));
+  return absl::NotFoundError(StrCat("there is no file '", file,
+                                    "', and no such ready scenario. Did you mean '",
+                                    roce::NearestWord(name, names), "'? See `uroce sim --list`"));
+}
 
 int Run(const Options& options) {
   if (options.list) {

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
+
 namespace uroce::simulate {
 
 // What the command line changes in a scenario file.
@@ -12,6 +14,7 @@ struct Overrides {
   std::vector<std::string> cases;   // If any, only these run.
   std::string seeds;
   bool no_expect = false;
+  bool needs_no_workload = false;
 };
 
 // The command line of `uroce sim`.
@@ -31,6 +34,9 @@ struct Options {
   std::string pcap;
   std::string link;
 };
+
+// The user's file if there is one, and otherwise the ready scenario of that name.
+absl::StatusOr<std::string> FindScenario(const Options& options);
 
 // Returns the exit status.
 int Run(const Options& options);

@@ -246,6 +246,9 @@ StatusOr<Study> ReadStudy(const std::string& path, const Overrides& overrides) {
   Study study = {.name = path, .changes = overrides.sets};
   if (root->Find("description") != nullptr)
     study.description = root->Take("description").ToString();
+  if (overrides.needs_no_workload && root->Find("workload") == nullptr) {
+    root->items.push_back({kTable, "workload", path, "", {{kText, "size", path, "1"}}});
+  }
   const StatusOr<Plan> plan = PlanOf(*std::move(root), overrides);
   if (!plan.ok()) return plan.status();
   const StatusOr<std::vector<uint64_t>> seeds = SeedsOf(plan->seeds);

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "pmd/ipc/settings/hosts.h"
 #include "roce/explain/describe.h"
 #include "tools/stats/command.h"
 #include "tools/stats/tables.h"
@@ -28,7 +29,9 @@ Json CountersJson(const roce::Counters& counters) {
   return object;
 }
 
-void Append(Json& list, Json object, const Snapshot& snapshot, const Activity& activity) {
+void Append(Json& list, Json object, const Snapshot& snapshot, uint32_t host,
+            const Activity& activity) {
+  if (snapshot.is_cluster) object["host"] = pmd::HostName(host);
   const auto rate = [&](Counter counter) {
     return std::llround(snapshot.PerSecond(activity, counter));
   };
@@ -40,11 +43,11 @@ void Append(Json& list, Json object, const Snapshot& snapshot, const Activity& a
   list.push_back(std::move(object));
 }
 
-Json Describe(const Qp& qp) {
+Json Describe(const Qp& qp, const Snapshot& snapshot) {
   const roce::QpRecord& record = qp.record;
   const auto only_if = [](bool known, Json value) { return known ? std::move(value) : Json(); };
   return {{"qp", record.number},
-          {"device", absl::StrCat("uroce", record.device)},
+          {"device", snapshot.NameOf(record.device)},
           {"pid", record.pid},
           {"type", std::string(NameOf(record.type))},
           {"state", std::string(NameOf(record.state))},
@@ -58,10 +61,11 @@ Json Describe(const Qp& qp) {
 std::string ToJson(const std::string& engine, const Snapshot& snapshot) {
   Json devices = Json::array();
   for (const Device& device : snapshot.devices) {
-    Append(
-        devices,
-        {{"name", device.name}, {"state", device.link_up ? "ACTIVE" : "DOWN"}, {"qps", device.qps}},
-        snapshot, device.activity);
+    Append(devices,
+           {{"name", snapshot.NameOf(device.number)},
+            {"state", device.link_up ? "ACTIVE" : "DOWN"},
+            {"qps", device.qps}},
+           snapshot, snapshot.HostOf(device.number), device.activity);
   }
   Json processes = Json::array();
   for (const Process& process : snapshot.processes) {
@@ -75,10 +79,12 @@ std::string ToJson(const std::string& engine, const Snapshot& snapshot) {
             {"srqs", process.holdings.srqs},
             {"mrs", process.holdings.mrs},
             {"registered_bytes", process.holdings.registered_bytes}},
-           snapshot, process.activity);
+           snapshot, process.host, process.activity);
   }
   Json qps = Json::array();
-  for (const Qp& qp : snapshot.qps) Append(qps, Describe(qp), snapshot, qp.activity);
+  for (const Qp& qp : snapshot.qps) {
+    Append(qps, Describe(qp, snapshot), snapshot, snapshot.HostOf(qp.record.device), qp.activity);
+  }
   const Json document = {{"name", engine},
                          {"counters", CountersJson(snapshot.totals)},
                          {"devices", std::move(devices)},

@@ -8,6 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/shared_memory.h"
+#include "pmd/ipc/settings/hosts.h"
+#include "pmd/ipc/settings/variables.h"
 
 namespace uroce::stats {
 namespace {
@@ -20,7 +22,10 @@ void ReadCommandAndState(Process& process) {
   const size_t open = text.find('(');
   const size_t close = text.rfind(") ");
   process.state = "unknown";
-  if (open == std::string::npos || close == std::string::npos) return;
+  // Inside a cluster, pids mean other processes than they do to the engine.
+  if (open == std::string::npos || close == std::string::npos ||
+      std::getenv(pmd::kHostVariable) != nullptr)
+    return;
   process.command = text.substr(open + 1, close - open - 1);
   const char state = text[close + 2];
   process.state = state == 'R' ? "running" : state == 'T' || state == 't' ? "stopped" : "sleeping";
@@ -46,16 +51,13 @@ absl::StatusOr<Snapshot> Snapshot::From(const pmd::Answer<pmd::GetStats::Reply>&
   const pmd::GetStats::Reply& reply = answer.reply;
   const pmd::SharedMemory memory =
       answer.descriptors.empty() ? pmd::SharedMemory() : pmd::SharedMemory(answer.descriptors[0]);
-  if (memory.size() != reply.FileBytes() || reply.devices > pmd::kMaxDevices) {
+  if (memory.size() != reply.FileBytes() || reply.devices < std::max(reply.hosts, 1U)) {
     return absl::ResourceExhaustedError("cannot map the engine's counters: raise ulimit -n and -v");
   }
-  Snapshot snapshot{.taken = reply.taken, .totals = reply.totals};
-  for (const pmd::DeviceStats& device : std::span(reply.device_stats).first(reply.devices)) {
-    snapshot.devices.push_back({absl::StrCat("uroce", snapshot.devices.size()),
-                                device.link_up,
-                                device.qps,
-                                {device.counters}});
-  }
+  Snapshot snapshot{.is_cluster = reply.hosts != 0,
+                    .devices_per_host = reply.devices / std::max(reply.hosts, 1U),
+                    .taken = reply.taken,
+                    .totals = reply.totals};
   const auto* records = reinterpret_cast<const roce::QpRecord*>(memory.data());
   std::vector<const roce::QpRecord*> ordered;
   for (const roce::QpRecord& record : std::span(records, reply.qps)) ordered.push_back(&record);
@@ -68,18 +70,32 @@ absl::StatusOr<Snapshot> Snapshot::From(const pmd::Answer<pmd::GetStats::Reply>&
   for (const pmd::ProcessStats& process : std::span(processes, reply.processes)) {
     snapshot.processes.push_back({.id = process.id,
                                   .pid = process.pid,
+                                  .host = process.host,
                                   .qps = process.qps,
                                   .holdings = process.holdings,
                                   .activity = {process.counters}});
     ReadCommandAndState(snapshot.processes.back());
   }
+
+  const auto* devices = reinterpret_cast<const pmd::DeviceStats*>(processes + reply.processes);
+  for (uint32_t number = 0; number < reply.devices; ++number) {
+    const pmd::DeviceStats& device = devices[number];
+    snapshot.devices.push_back({number, device.link_up, device.qps, {device.counters}});
+  }
   return snapshot;
+}
+
+std::string Snapshot::NameOf(uint32_t device) const {
+  return absl::StrCat("uroce", device % devices_per_host);
+}
+
+std::string Snapshot::FullNameOf(uint32_t device) const {
+  return (is_cluster ? pmd::HostName(HostOf(device)) + "/" : "") + NameOf(device);
 }
 
 void Snapshot::CompareWith(const Snapshot& earlier) {
   seconds = std::chrono::duration<double>(taken - earlier.taken).count();
-  Subtract(devices, earlier.devices,
-           [](const Device& device) { return std::pair(device.name.size(), device.name); });
+  Subtract(devices, earlier.devices, [](const Device& device) { return device.number; });
   Subtract(processes, earlier.processes, [](const Process& process) { return process.id; });
   Subtract(qps, earlier.qps, [](const Qp& qp) { return qp.record.number; });
 }

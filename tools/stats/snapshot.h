@@ -15,7 +15,7 @@ struct Activity {
 };
 
 struct Device {
-  std::string name;
+  uint32_t number = 0;  // The engine's.
   bool link_up = false;
   uint32_t qps = 0;
   Activity activity;
@@ -24,6 +24,7 @@ struct Device {
 struct Process {
   pmd::ProcessId id = 0;
   pid_t pid = 0;
+  uint32_t host = 0;
   std::string command;
   std::string state;
   uint32_t qps = 0;
@@ -51,6 +52,14 @@ struct Snapshot {
     return seconds > 0 ? static_cast<double>(activity.recent[counter]) / seconds : 0;
   }
 
+  // These take the engine's number of a device.
+  uint32_t HostOf(uint32_t device) const { return device / devices_per_host; }
+  std::string NameOf(uint32_t device) const;
+  // In a cluster, such as "host2/uroce0".
+  std::string FullNameOf(uint32_t device) const;
+
+  bool is_cluster = false;
+  uint32_t devices_per_host = 1;
   roce::Time taken{};
   double seconds = 0;  // Since the snapshot before.
   roce::Counters totals;

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "pmd/ipc/settings/hosts.h"
 #include "roce/explain/describe.h"
 #include "roce/units.h"
 
@@ -110,7 +111,7 @@ uint64_t TroubleIn(const roce::Counters& counters) {
 Lines DeviceTable(const Snapshot& snapshot, size_t width) {
   std::vector<Row> rows;
   for (const Device& device : snapshot.devices) {
-    Row row = {{device.name},
+    Row row = {{snapshot.FullNameOf(device.number)},
                {device.link_up ? "ACTIVE" : "DOWN", !device.link_up},
                {absl::StrCat(device.qps)}};
     AddActivity(row, snapshot, device.activity);
@@ -125,10 +126,11 @@ Lines ProcessTable(const Snapshot& snapshot, std::span<const Process* const> pro
                    size_t width) {
   std::vector<Row> rows;
   for (const Process* process : processes) {
-    Row row = {{absl::StrCat(process->pid)},
-               {Ascii(process->command)},
-               {process->state, process->state == "stopped"},
-               {absl::StrCat(process->qps)}};
+    Row row = {
+        {absl::StrCat(process->pid)},
+        {(snapshot.is_cluster ? pmd::HostName(process->host) + "/" : "") + Ascii(process->command)},
+        {process->state, process->state == "stopped"},
+        {absl::StrCat(process->qps)}};
     AddActivity(row, snapshot, process->activity);
     const pmd::Holdings& held = process->holdings;
     for (const uint32_t count : {held.pds, held.cqs, held.srqs, held.mrs}) {
@@ -153,7 +155,7 @@ Lines QpTable(const Snapshot& snapshot, std::span<const Qp* const> qps, size_t w
     const std::string drops = DropsByCause(record.counters);
     any_paced |= record.paced_rate != 0;
     Row row = {{absl::StrCat(record.number)},
-               {absl::StrCat("uroce", record.device)},
+               {snapshot.FullNameOf(record.device)},
                {absl::StrCat(record.pid)},
                {std::string(NameOf(record.type))},
                {std::string(NameOf(record.state)), !failure.empty()},

@@ -43,9 +43,13 @@ std::vector<const Item*> Sorted(const std::vector<Item>& items, Order order) {
 
 std::string Title(const std::string& engine, const Snapshot& snapshot) {
   const size_t processes = snapshot.processes.size();
-  return absl::StrCat("engine '", engine, "': ", report::Count(snapshot.devices.size(), "device"),
-                      ", ", processes, processes == 1 ? " process, " : " processes, ",
-                      report::Count(snapshot.qps.size(), "QP"));
+  return absl::StrCat(
+      "engine '", engine, "': ",
+      snapshot.is_cluster
+          ? report::Count(snapshot.devices.size() / snapshot.devices_per_host, "host") + ", "
+          : "",
+      report::Count(snapshot.devices.size(), "device"), ", ", processes,
+      processes == 1 ? " process, " : " processes, ", report::Count(snapshot.qps.size(), "QP"));
 }
 
 // What the user has chosen to see.

@@ -47,6 +47,7 @@ int Attachment::Attach(const std::string& engine_name) {
   std::optional<pmd::Settings> given = pmd::DeserializeSettings(answer.text);
   id = answer.reply.id;
   devices = answer.reply.devices;
+  pace = answer.reply.pace;
   if (!given || files.size() != File::kFileCount || devices == 0 || devices > pmd::kMaxDevices) {
     return EPROTO;
   }
@@ -56,7 +57,7 @@ int Attachment::Attach(const std::string& engine_name) {
   settings = *std::move(given);
   cores = CountCores();
   through_engine = settings.HasWire() || !settings.BypassesEngine();
-  may_lose_frames = settings.HasWire() || !settings.faults.empty();
+  may_lose_frames = settings.HasWire() || !settings.faults.empty() || !settings.fabric.empty();
   keys = std::make_shared<SharedKeyTable>(RandomSeed());
   if (settings.nic.distinct_keys) keys->MakeKeysDistinct();
   board = pmd::BoardMapping(files[File::kBoard], std::move(files[File::kEngineBell]));

@@ -24,6 +24,7 @@ struct Attachment {
   GuardedChannel notices;
   pmd::ProcessId id = 0;
   uint32_t devices = 0;
+  pmd::FabricPace pace;
   pmd::Settings settings;  // As they were when this process attached.
   uint32_t cores = 1;      // That the process may use.
   pmd::BoardMapping board;

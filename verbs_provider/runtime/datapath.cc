@@ -15,6 +15,8 @@ constexpr size_t kEverything = std::numeric_limits<size_t>::max();
 constexpr size_t kReleaseEveryBytes = 64 * 1024;
 // DCQCN's timers must outlast the gaps in its feedback, which here come from the scheduler.
 constexpr roce::Duration kDcqcnPeriod = std::chrono::milliseconds(2);
+// A fabric's many programs wait long for a core, and its links smooth their bursts out.
+constexpr roce::Duration kFabricBurst = std::chrono::milliseconds(20);
 
 }  // namespace
 
@@ -29,6 +31,12 @@ Datapath::Datapath(Attachment& attachment, uint32_t index, roce::Counters& count
   ReadClock();
   adapter_.SetCongestion(
       {.dcqcn = {.alpha_period = kDcqcnPeriod, .increase_period = kDcqcnPeriod}});
+  if (const pmd::FabricPace& pace = attachment.pace; pace.line_rate > 0) {
+    adapter_.SetCongestion({.cnp_interval = pace.cnp_interval,
+                            .dcqcn = pace.dcqcn,
+                            .line_rate = pace.line_rate,
+                            .burst = kFabricBurst});
+  }
   const pmd::Profile& nic = attachment.settings.nic;
   adapter_.SetQuirks({.long_datagram_fails = nic.long_datagram_fails,
                       .holds_early_sends = nic.early_post == pmd::EarlyPost::kHeld,

@@ -51,6 +51,7 @@ struct RunCmCommand {
 struct ListCmListeners {
   static constexpr uint16_t kType = kCmMessages + 2;
   using Reply = Empty;
+  uint8_t host = 0;
 };
 
 inline constexpr uint32_t kMaxCmInputBytes = 1024;

@@ -10,7 +10,7 @@
 
 namespace uroce::pmd {
 
-inline constexpr uint32_t kMaxDevices = 16;
+inline constexpr uint32_t kMaxDevices = 16;  // Of a host.
 // Where a path leads that nobody answers.
 inline constexpr uint32_t kNoDevice = UINT32_MAX;
 inline constexpr uint32_t kGidTableLength = 32;
@@ -37,9 +37,10 @@ struct PortSpeed {
   const char* text;  // As in sysfs.
 };
 inline constexpr PortSpeed kPortSpeeds[] = {
-    {1'000, 1, 1, "2.5 Gb/sec (1X SDR)"},   {10'000, 1, 8, "10 Gb/sec (1X FDR10)"},
-    {20'000, 2, 2, "20 Gb/sec (4X DDR)"},   {25'000, 1, 32, "25 Gb/sec (1X EDR)"},
-    {40'000, 2, 8, "40 Gb/sec (4X FDR10)"}, {UINT64_MAX, 2, 32, "100 Gb/sec (4X EDR)"}};
+    {1'000, 1, 1, "2.5 Gb/sec (1X SDR)"},    {10'000, 1, 8, "10 Gb/sec (1X FDR10)"},
+    {20'000, 2, 2, "20 Gb/sec (4X DDR)"},    {25'000, 1, 32, "25 Gb/sec (1X EDR)"},
+    {40'000, 2, 8, "40 Gb/sec (4X FDR10)"},  {100'000, 2, 32, "100 Gb/sec (4X EDR)"},
+    {200'000, 2, 64, "200 Gb/sec (4X HDR)"}, {UINT64_MAX, 2, 128, "400 Gb/sec (4X NDR)"}};
 
 // What applications see of a device and its one port.
 struct DeviceState {
@@ -58,7 +59,7 @@ struct DeviceState {
   uint32_t active_mtu() const { return std::min(roce::PathMtuFor(ethernet_mtu), max_mtu); }
   const PortSpeed& speed() const {
     const uint64_t megabits =
-        link_bits_per_second == 0 ? UINT64_MAX : link_bits_per_second / 1'000'000;
+        link_bits_per_second == 0 ? 100'000 : link_bits_per_second / 1'000'000;
     return *std::ranges::lower_bound(kPortSpeeds, megabits, {}, &PortSpeed::up_to_megabits);
   }
 

@@ -31,6 +31,7 @@ struct ProcessStats {
   roce::Counters counters;
   ProcessId id = 0;
   pid_t pid = 0;
+  uint32_t host = 0;
   uint32_t qps = 0;
   Holdings holdings{};
 };
@@ -41,20 +42,21 @@ struct ShareResources {
   using Reply = Empty;
 };
 
-// The reply's descriptor is a memory file with so many QpRecords, and then so many ProcessStats.
-// There is none if it would be empty.
+// The reply's descriptor is a memory file with so many QpRecords, ProcessStats and DeviceStats,
+// in that order. The devices are those of the first host, then those of the second, and so on.
 struct GetStats {
   static constexpr uint16_t kType = kSessionMessages + 0x41;
   struct Reply {
     roce::Time taken;
     roce::Counters totals;
-    std::array<DeviceStats, kMaxDevices> device_stats;
+    uint32_t hosts = 0;  // 0 without a cluster.
     uint32_t devices = 0;
     uint32_t qps = 0;
     uint32_t processes = 0;
 
     size_t FileBytes() const {
-      return qps * sizeof(roce::QpRecord) + processes * sizeof(ProcessStats);
+      return qps * sizeof(roce::QpRecord) + processes * sizeof(ProcessStats) +
+             devices * sizeof(DeviceStats);
     }
   };
 };

@@ -5,6 +5,7 @@
 
 #include "pmd/ipc/control/channel.h"
 #include "pmd/ipc/control/device_state.h"
+#include "roce/congestion/config.h"
 #include "roce/time.h"
 
 // What a process with an open device and its engine say to each other.
@@ -37,6 +38,13 @@ inline constexpr uint32_t kMaxLinks = 256;
 inline constexpr uint32_t kMaxQps = 65536;
 inline constexpr uint32_t kMaxMulticastGroups = 1024;
 
+// How a simulated fabric wants its NICs to react to congestion, in real time.
+struct FabricPace {
+  double line_rate = 0;  // 0 without a fabric.
+  roce::Duration cnp_interval{};
+  roce::DcqcnParameters dcqcn{};
+};
+
 // The first request. The reply's text is the settings, and its descriptors come in the order of
 // `File`.
 struct Attach {
@@ -44,7 +52,8 @@ struct Attach {
   enum File { kBoard, kEngineBell, kQpRecords, kNotices, kFileCount };
   struct Reply {
     ProcessId id;
-    uint32_t devices;
+    uint32_t devices;  // Of its host. Its requests count them from 0.
+    FabricPace pace;
   };
 };
 

@@ -23,6 +23,7 @@ constexpr size_t kMaxValueBytes = PATH_MAX - 1;
 constexpr size_t kMaxListValueBytes = 256;
 constexpr size_t kMaxListValues = 32;
 constexpr char kProfileValuesKey[] = "profile-values";
+constexpr char kPlacementKey[] = "placement";
 
 using Pair = std::pair<std::string, std::string>;
 
@@ -81,7 +82,22 @@ constexpr Option kOptions[] = {
      CheckAddress},
     {"udp", &Settings::udp, "", "Reach other hosts through kernel UDP sockets, with no privilege"},
     {"mtu", &Settings::mtu, "N", "The Ethernet MTU", CheckNumber<kMinEthernetMtu, kMaxEthernetMtu>},
-    {"devices", &Settings::devices, "N", "How many devices there are", CheckNumber<1, kMaxDevices>},
+    {"devices", &Settings::devices, "N", "How many devices a host has",
+     CheckNumber<1, kMaxDevices>},
+    {"hosts", &Settings::hosts, "N", "Make a cluster of host1 to hostN",
+     CheckNumber<1, kMaxClusterHosts>},
+    {"topology", &Settings::topology, "FILE",
+     "Give a cluster's devices PCI addresses, NUMA nodes and speeds"},
+    {"fabric", &Settings::fabric, "FILE", "Put a cluster on the switches and links of a scenario"},
+    {"fabric-case", &Settings::fabric_case, "NAME", "The scenario's [[case]] to take"},
+    {"fabric-set", &Settings::fabric_sets, "KEY=VALUE",
+     "Change a key of the scenario (repeatable)"},
+    {"fabric-slowdown", &Settings::fabric_slowdown, "N",
+     "Run the fabric so many times slower than its scenario says",
+     CheckNumber<1, kMaxFabricSlowdown>},
+    {"fabric-report", &Settings::fabric_report, "FILE",
+     "Write the fabric's report, as JSON if the name ends in .json"},
+    {"fabric-html", &Settings::fabric_html, "FILE", "Write a page with the fabric's charts"},
     {"fault", &Settings::faults, "SPEC", "Inject a fault, such as loss=1% (repeatable)"},
     {"seed", &Settings::seed, "N", "Repeat the faults of an earlier run",
      CheckNumber<0, std::numeric_limits<uint64_t>::max()>},
@@ -165,6 +181,17 @@ std::string CheckCombination(const Settings& settings) {
   if (!settings.dpdk.empty() && settings.ips.empty()) {
     return "--dpdk needs an address for its port: add --ip ADDR/LEN";
   }
+  if (settings.HasWire() && (settings.hosts || !settings.fabric.empty())) {
+    return "a cluster has a network of its own: drop --iface, --dpdk or --udp";
+  }
+  if (!settings.topology.empty() && !settings.hosts && settings.fabric.empty()) {
+    return "--topology places the devices of a cluster: add --hosts N";
+  }
+  if (settings.fabric.empty() &&
+      (settings.fabric_slowdown || !settings.fabric_sets.empty() ||
+       !(settings.fabric_case + settings.fabric_report + settings.fabric_html).empty())) {
+    return "the options that start with --fabric- go with --fabric FILE";
+  }
   if (settings.HasWire() && settings.devices.value_or(1) > 1) {
     return "a port carries one device: drop --devices, or drop --iface, --dpdk or --udp";
   }
@@ -185,6 +212,11 @@ std::string Contradictions(const Settings& wanted, const Settings& running) {
     differences.push_back(
         absl::StrCat("with other values than --profile ", wanted.profile, " has now"));
   }
+  if (!wanted.topology.empty() && wanted.topology == running.topology &&
+      wanted.placements != running.placements) {
+    differences.push_back(
+        absl::StrCat("with other values than --topology ", wanted.topology, " has now"));
+  }
   return absl::StrJoin(differences, " and ");
 }
 
@@ -200,6 +232,10 @@ std::string Serialize(const Settings& settings) {
     absl::StrAppend(&text, kProfileValuesKey, "=", Serialize(settings.nic));
     text.push_back('\0');
   }
+  for (const Placement& placement : settings.placements) {
+    absl::StrAppend(&text, kPlacementKey, "=", Serialize(placement));
+    text.push_back('\0');
+  }
   return text;
 }
 
@@ -208,6 +244,11 @@ std::optional<Settings> DeserializeSettings(const std::string& text) {
   for (const absl::string_view entry : absl::StrSplit(text, '\0', absl::SkipEmpty())) {
     const Pair parts = absl::StrSplit(entry, absl::MaxSplits('=', 1));
     if (parts.first == kProfileValuesKey && Deserialize(parts.second, settings.nic)) continue;
+    if (const auto placement = ParsePlacement(parts.second);
+        placement && parts.first == kPlacementKey) {
+      settings.placements.push_back(*placement);
+      continue;
+    }
     const Option* option = FindOption(parts.first);
     if (option == nullptr || !option->Apply(parts.second, settings).empty()) return std::nullopt;
   }

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "pmd/ipc/settings/hosts.h"
 #include "pmd/ipc/settings/profile.h"
 
 namespace uroce::pmd {
@@ -21,7 +22,16 @@ struct Settings {
   std::vector<std::string> gateways;  // For `dpdk`: at most one for each address family.
   bool udp = false;
   std::optional<uint32_t> mtu;
-  std::optional<uint32_t> devices;
+  std::optional<uint32_t> devices;  // Of each host.
+  std::optional<uint32_t> hosts;
+  std::string topology;               // An absolute path.
+  std::vector<Placement> placements;  // What the command made of it: one for each device.
+  std::string fabric;                 // An absolute path, as are its two outputs.
+  std::string fabric_case;
+  std::vector<std::string> fabric_sets;
+  std::optional<uint32_t> fabric_slowdown;
+  std::string fabric_report;
+  std::string fabric_html;
   std::vector<std::string> faults;
   std::optional<uint64_t> seed;
   std::string pcap;  // An absolute path.
@@ -39,7 +49,9 @@ struct Settings {
   std::string log_format;
 
   bool HasWire() const { return !iface.empty() || !dpdk.empty() || udp; }
-  bool BypassesEngine() const { return !via_engine && faults.empty() && pcap.empty(); }
+  bool BypassesEngine() const {
+    return !via_engine && faults.empty() && pcap.empty() && fabric.empty();
+  }
 
   bool operator==(const Settings&) const = default;
 };
