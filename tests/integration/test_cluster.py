@@ -56,11 +56,11 @@ def pingpong(cluster, server, client, device=0, status=0):
 
 
 def test_a_host_has_its_own_name_addresses_devices_and_identity(cluster):
-    script = """hostname; cat /etc/hostname; echo $UROCE_HOST; ls /sys/class/net | grep -c ^eth
+    script = """hostname; cat /etc/hostname; echo $HOSTNAME; ls /sys/class/net | grep -c ^eth
                 ip -o -4 address show scope global | awk '{print $2, $4}'
                 ibv_devinfo -v | grep -o 'uroce[0-9]$\\|::ffff:[0-9.]*'"""
     assert cluster.sh(2, script).split() == [
-        "host2", "host2", "2", "2", "eth0", "10.0.0.2/24", "eth1", "10.0.1.2/24",
+        "host2", "host2", "host2", "2", "eth0", "10.0.0.2/24", "eth1", "10.0.1.2/24",
         "uroce0", "::ffff:10.0.0.2", "uroce1", "::ffff:10.0.1.2"]
     identity = "cat /proc/sys/kernel/random/boot_id /sys/class/infiniband/*/node_guid"
     identities = [line for host in (1, 2, 3) for line in cluster.sh(host, identity).split()]
@@ -80,6 +80,7 @@ def test_tcp_and_names_work_between_hosts(cluster):
     names = ("host1", "host2-eth0", "host3-eth1", "10.0.1.2", "localhost")
     assert [greeting(cluster, 3, name) for name in names] == [
         "host1", "host2", "host3", "host2", "host3"]
+    cluster.run(1, "ping", "-c", 1, "host2-eth1")
 
 
 def test_each_host_has_its_own_rdma_cm_ports_and_takes_the_rail_of_the_address(cluster):

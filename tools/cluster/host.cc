@@ -15,7 +15,6 @@
 #include "pmd/ipc/control/cluster_messages.h"
 #include "pmd/ipc/os/shortage.h"
 #include "pmd/ipc/settings/hosts.h"
-#include "pmd/ipc/settings/variables.h"
 #include "tools/cluster/mounts.h"
 
 namespace uroce::cluster {
@@ -49,8 +48,6 @@ absl::Status CannotEnter(uint32_t host, const std::string& what) {
 
 }  // namespace
 
-std::string Host::folder() const { return pmd::HostFolder(root_, index_); }
-
 absl::Status Host::AddVariables(const std::string& uroce, Variables& variables) const {
   const std::string bin = root_ + "/bin";
   mkdir(bin.c_str(), S_IRWXU);
@@ -60,9 +57,8 @@ absl::Status Host::AddVariables(const std::string& uroce, Variables& variables) 
   const std::string path = ValueOr("PATH", "/usr/bin:/bin");
   const std::string hosts = absl::StrCat(root_, "/", pmd::kHostListFile);
   variables.insert(variables.end(),
-                   {{pmd::kHostVariable, absl::StrCat(index_ + 1)},
-                    {"HOSTNAME", pmd::HostName(index_)},
-                    {"UROCE_HOSTFILE", hosts},
+                   {{"HOSTNAME", pmd::HostName(index_)},
+                    {kHostListVariable, hosts},
                     {"PATH", path.starts_with(bin + ":") ? path : bin + ":" + path}});
   // The user's own settings come first, and the system's last.
   const std::string open_mpi =

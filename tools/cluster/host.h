@@ -11,6 +11,9 @@
 
 namespace uroce::cluster {
 
+// Names the file that lists the hosts, and so is set on each of them.
+inline constexpr char kHostListVariable[] = "UROCE_HOSTFILE";
+
 // A host of a running cluster, and the way into it. It works from outside and from any host.
 class Host {
  public:
@@ -21,7 +24,6 @@ class Host {
       : root_(std::move(root)), index_(index), namespaces_(std::move(namespaces)) {}
 
   uint32_t index() const { return index_; }
-  std::string folder() const;
 
   // Adds what lets launchers find the hosts. `uroce` is the path of the command.
   absl::Status AddVariables(const std::string& uroce, Variables& variables) const;

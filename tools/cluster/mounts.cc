@@ -53,6 +53,8 @@ bool Extend(const std::string& folder, const std::string& additions) {
 
 }  // namespace
 
+std::string OwnFolder(const std::string& root) { return root + "/uroce-this-host"; }
+
 std::string MountFilesOf(const std::string& root, uint32_t host) {
   const std::string own = pmd::HostFolder(root, host);
   const std::string sysfs = absl::StrCat(root, "/", pmd::kSpareFolder);
@@ -62,7 +64,9 @@ std::string MountFilesOf(const std::string& root, uint32_t host) {
             nullptr) != 0) {
     return "/sys";
   }
+  mkdir(OwnFolder(root).c_str(), S_IRWXU);
   const std::pair<std::string, std::string> covers[] = {
+      {OwnFolder(root), own},
       {"/sys/class/net", sysfs + "/class/net"},
       {"/sys/devices/virtual/net", sysfs + "/devices/virtual/net"},
       {"/etc/hosts", absl::StrCat(root, "/", pmd::kHostsFile)},

@@ -42,7 +42,7 @@ Problem TryDevice() {
   const pmd::Settings settings{.name = absl::StrCat("doctor-", getpid())};
   absl::StatusOr<Engine> engine = Engine::Join(settings, Engine::Stay::kUntilLeave);
   if (!engine.ok()) return std::string(engine.status().message());
-  const absl::StatusOr<Variables> variables = ProgramEnvironment(settings.name, engine->root());
+  const absl::StatusOr<Variables> variables = engine->Environment();
   const bool opened = variables.ok() && SucceedsInChild([&] {
                         Export(*variables);
                         return execl("/proc/self/exe", "uroce", kProbeCommand, nullptr) == 0;

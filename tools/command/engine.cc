@@ -19,6 +19,7 @@
 #include "pmd/ipc/os/runtime_folder.h"
 #include "pmd/ipc/os/shortage.h"
 #include "pmd/ipc/settings/variables.h"
+#include "tools/cluster/mounts.h"
 #include "tools/cluster/plan.h"
 #include "tools/command/engine_launcher.h"
 #include "tools/command/report.h"
@@ -184,8 +185,8 @@ bool Engine::DismissLingerers() {
 }
 
 absl::StatusOr<Variables> Engine::Environment(const cluster::Host* host) const {
-  absl::StatusOr<Variables> variables =
-      ProgramEnvironment(settings_.name, host != nullptr ? host->folder() : root());
+  absl::StatusOr<Variables> variables = ProgramEnvironment(
+      settings_.name, root(), host != nullptr ? cluster::OwnFolder(root()) : root());
   if (!variables.ok()) return variables;
   if (host != nullptr) {
     const absl::Status added = host->AddVariables(RealPath("/proc/self/exe"), *variables);

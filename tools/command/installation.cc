@@ -86,12 +86,13 @@ absl::StatusOr<std::string> LibraryFolder() {
   return folder;
 }
 
-absl::StatusOr<Variables> ProgramEnvironment(const std::string& name, const std::string& root) {
+absl::StatusOr<Variables> ProgramEnvironment(const std::string& name, const std::string& root,
+                                             const std::string& tree) {
   const absl::StatusOr<std::string> libraries = ListableLibraryFolder(root);
   if (!libraries.ok()) return libraries.status();
   return Variables{{pmd::kEngineNameVariable, name},
-                   {pmd::kRootVariable, root},
-                   {"SYSFS_PATH", root + "/sys"},
+                   {pmd::kRootVariable, tree},
+                   {"SYSFS_PATH", tree + "/sys"},
                    {"RDMAV_DRIVERS", *libraries + "/liburoce"},
                    {"LD_PRELOAD", PreloadWith(absl::StrCat(*libraries, "/", kShimFile))},
                    {"ASAN_OPTIONS", AsanOptions()}};

@@ -17,7 +17,9 @@ absl::StatusOr<std::string> LibraryFolder();
 using Variables = std::vector<std::pair<std::string, std::string>>;
 
 // What a program needs in its environment to find the engine that has this name and runtime folder.
-absl::StatusOr<Variables> ProgramEnvironment(const std::string& name, const std::string& root);
+// `tree` holds the files of its devices.
+absl::StatusOr<Variables> ProgramEnvironment(const std::string& name, const std::string& root,
+                                             const std::string& tree);
 
 void Export(const Variables& variables);
 

@@ -67,7 +67,9 @@ int Run(const pmd::Settings& wanted, const std::vector<std::string>& command,
         std::optional<uint32_t> host) {
   if (const absl::Status status = CheckHost(wanted, host); !status.ok()) return Fail(status);
   if (const absl::Status status = CheckCanLoadProvider(command[0]); !status.ok()) {
-    return Fail(status);
+    // A host is of use without its devices too, as it is to ping.
+    if (!host && !wanted.hosts) return Fail(status);
+    Note(status.message());
   }
   // Such a command gets its error before any engine starts, or any output file is made.
   // A cluster brings its own ssh.

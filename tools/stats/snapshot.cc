@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/shared_memory.h"
 #include "pmd/ipc/settings/hosts.h"
-#include "pmd/ipc/settings/variables.h"
+#include "tools/cluster/host.h"
 
 namespace uroce::stats {
 namespace {
@@ -24,7 +24,7 @@ void ReadCommandAndState(Process& process) {
   process.state = "unknown";
   // Inside a cluster, pids mean other processes than they do to the engine.
   if (open == std::string::npos || close == std::string::npos ||
-      std::getenv(pmd::kHostVariable) != nullptr)
+      std::getenv(cluster::kHostListVariable) != nullptr)
     return;
   process.command = text.substr(open + 1, close - open - 1);
   const char state = text[close + 2];
