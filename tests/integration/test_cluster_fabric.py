@@ -6,6 +6,7 @@ import re
 import pytest
 
 from harness.cluster import Cluster
+from harness.process import wait_until
 
 TWO_PATHS = """
 [topology]
@@ -19,16 +20,27 @@ pfc_threshold = "300KB"
 """
 
 
+class Transfers:
+    """ib_write_bw from the first host of each pair to the second."""
+
+    def __init__(self, cluster, pairs, *options):
+        perftest = ["ib_write_bw", "-x", 1, "-F", "-t", 32, "--report_gbits", *options]
+        self._servers = [cluster.serve(to, 7000 + source, *perftest, "-p", 7000 + source)
+                         for source, to in pairs]
+        self._clients = [cluster.start(source, *perftest, "-p", 7000 + source, f"host{to}")
+                         for source, to in pairs]
+
+    def rates(self):
+        """In bits a second."""
+        reports = [client.wait(timeout=120).stdout for client in self._clients]
+        for server in self._servers:
+            server.wait()
+        return [1e9 * float(re.search(r"^ \d+ +\d+ +\S+ +(\S+)", text, re.M)[1])
+                for text in reports]
+
+
 def transfer(cluster, pairs, *options):
-    """Runs ib_write_bw from the first host of each pair to the second. Returns bits a second."""
-    perftest = ["ib_write_bw", "-x", 1, "-F", "-t", 32, "--report_gbits", *options]
-    servers = [cluster.serve(to, 7000 + n, *perftest, "-p", 7000 + n)
-               for n, (_, to) in enumerate(pairs)]
-    clients = [cluster.start(source, *perftest, "-p", 7000 + n, f"host{to}")
-               for n, (source, to) in enumerate(pairs)]
-    results = [process.wait(timeout=120) for process in clients + servers][:len(pairs)]
-    return [1e9 * float(re.search(r"^ \d+ +\d+ +\S+ +(\S+)", result.stdout, re.M)[1])
-            for result in results]
+    return Transfers(cluster, pairs, *options).rates()
 
 
 def report_of(cluster):
@@ -84,9 +96,12 @@ def test_a_victim_of_an_incast_fares_as_in_the_simulator(lab, case):
     slowdown = 400
     cluster = Cluster(lab.local, "--fabric", "victim", "--fabric-case", case, "--fabric-slowdown",
                       slowdown)
-    *real_incast, real_victim = [slowdown * rate for rate in transfer(
-        cluster, [*((n, 10) for n in range(1, 9)), (9, 11)], "-D", 20, "-f", 6)]
-    print(case, real_incast, real_victim, incast, victim, cluster.engine.uroce("down").stderr)
+    # Both are measured from 15 to 35 ms of the scenario's time, and the victim starts at 10.
+    senders = Transfers(cluster, [(n, 10) for n in range(1, 9)], "-D", 20, "-f", 6)
+    wait_until(lambda: sum(cluster.sent().values()) > 40e9 / 8 * 0.010, "10 ms of the incast")
+    real_victim = slowdown * transfer(cluster, [(9, 11)], "-D", 12, "-f", 2)[0]
+    real_incast = [slowdown * rate for rate in senders.rates()]
+    print(case, real_victim, victim, sum(real_incast), sum(incast), real_incast, incast)
     assert real_victim == pytest.approx(victim, rel=0.15)
     assert sum(real_incast) == pytest.approx(sum(incast), rel=0.15)
 
