@@ -21,7 +21,7 @@ ci, soak = pytest.mark.ci, pytest.mark.soak
 UNITS = {"": (1, ""), "bytes": (1, ""), "KiB": (2**10, ""), "MiB": (2**20, ""), "GiB": (2**30, ""),
          "ns": (1, "ns"), "µs": (10**3, "ns"), "ms": (10**6, "ns"), "s": (10**9, "ns"),
          "days": (86400 * 10**9, "ns"), "kb/s": (10**3, "bps"), "Mb/s": (10**6, "bps"),
-         "Tb/s": (10**12, "bps")}
+         "Gb/s": (10**9, "bps"), "Tb/s": (10**12, "bps")}
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Row:
 
 # Each section's heading, and the word that starts the keys of its rows here.
 SECTIONS = {"The device": "Device", "Events": "Process", "The engine": "Engine",
-            "Pinned memory": "Memory",
+            "Pinned memory": "Memory", "A cluster": "Cluster",
             "rdma_cm": "rdma_cm", "Options": "Option", "Faults": "Fault", "Profiles": "Profile",
             "Captures": "Capture", "Conformance scripts": "Script",
             "The size of a scenario": "Scenario", "Values in a scenario": "Scenario key"}
@@ -95,6 +95,10 @@ def options(*words):
 
 def faults(*specs):
     return options(*(f"--fault={spec}" for spec in specs))
+
+
+def topology(text):
+    return ["run", "--hosts=1", "--host=2", "--topology", file(text), "--", "true"]
 
 
 def scenario(text, *words, size=0, workload="size = 1"):
@@ -179,6 +183,13 @@ REFUSED = {
     "Option: `conform --quiet-time`":
         (lambda n: ["conform", "--list", "--quiet-time", milliseconds(n)], "not in range"),
     "Option: `sim --jobs`": (lambda n: ["sim", "--list", "--jobs", n], "not in range"),
+    "Cluster: `--hosts`": (lambda n: options("--hosts", n), "number from"),
+    "Cluster: Devices in a `--topology` file": (lambda n: topology("[[device]]\n" * n), "give 1"),
+    "Cluster: Addresses in a device's `pci`": (lambda n: topology(
+        "[[device]]\npci = '" + "/".join(f"0099:{i:02x}:00.0" for i in range(n)) + "'"), "up to"),
+    "Cluster: A device's `numa`": (lambda n: topology(f"device.numa = {n}"), "give a node"),
+    "Cluster: A device's `speed`": (lambda n: topology(f"device.speed = '{n}bps'"), "give 1G"),
+    "Cluster: `--fabric-slowdown`": (lambda n: options("--fabric-slowdown", n), "number from"),
     "Fault: Values joined with +": (lambda n: faults("loss,qp=" + "+".join("9" * n)), "at most"),
     "Fault: Faults that fail a verb":
         (lambda n: faults(*(f"fail={verb}" for verb in VERBS[:n])), "of fail"),
