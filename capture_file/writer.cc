@@ -116,17 +116,20 @@ Writer::Writer(std::string path, Format format, pmd::Readers readers)
   }
 }
 
-void Writer::Add(std::chrono::nanoseconds time, roce::Bytes frame, std::string_view mark) {
+void Writer::AddPart(std::chrono::nanoseconds time, roce::Bytes frame, size_t wire_bytes,
+                     std::string_view mark) {
   if (!status_.ok()) return;
   const uint64_t ns = time.count();
   const auto size = static_cast<uint32_t>(frame.size());
+  const auto whole = static_cast<uint32_t>(wire_bytes);
   if (format_ == Format::kPcap) {
-    Append(unwritten_, BytesOf(PcapRecord{static_cast<uint32_t>(ns / std::nano::den),
-                                          static_cast<uint32_t>(ns % std::nano::den), size, size}));
+    Append(unwritten_,
+           BytesOf(PcapRecord{static_cast<uint32_t>(ns / std::nano::den),
+                              static_cast<uint32_t>(ns % std::nano::den), size, whole}));
     Append(unwritten_, frame);
   } else {
     const PacketHeader header{0, static_cast<uint32_t>(ns >> 32), static_cast<uint32_t>(ns), size,
-                              size};
+                              whole};
     const OptionHeader comment{OptionHeader::kComment, static_cast<uint16_t>(mark.size())};
     const roce::Bytes text(reinterpret_cast<const uint8_t*>(mark.data()), mark.size());
     mark.empty() ? AddBlock(kPacketBlock, {BytesOf(header), frame})
@@ -194,9 +197,9 @@ void Writer::CopyFramesTo(Writer& other) {
   const uint8_t* data = nullptr;
   int result = 0;
   while ((result = pcap_next_ex(frames.get(), &header, &data)) == 1) {
-    other.Add(
+    other.AddPart(
         std::chrono::seconds(header->ts.tv_sec) + std::chrono::nanoseconds(header->ts.tv_usec),
-        {data, header->caplen});
+        {data, header->caplen}, header->len);
   }
   if (result != PCAP_ERROR_BREAK) Fail("read back", pcap_geterr(frames.get()));
 }

@@ -25,7 +25,12 @@ class Writer {
   Writer(std::string path, Format format, pmd::Readers readers = pmd::Readers::kAsUmask);
 
   // A mark becomes the frame's comment. This flushes now and then.
-  void Add(std::chrono::nanoseconds time, roce::Bytes frame, std::string_view mark = {});
+  void Add(std::chrono::nanoseconds time, roce::Bytes frame, std::string_view mark = {}) {
+    AddPart(time, frame, frame.size(), mark);
+  }
+  // The same for the start of a frame that had `wire_bytes`.
+  void AddPart(std::chrono::nanoseconds time, roce::Bytes frame, size_t wire_bytes,
+               std::string_view mark = {});
   // Returns status().
   absl::Status Flush();
   // Writes a pcap file again as pcapng, and puts that in its place. After an error the file is as

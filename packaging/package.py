@@ -17,7 +17,7 @@ from typing import Iterable
 SOURCE = Path(__file__).resolve().parents[1]
 
 # The engine loads these at run time, so no ELF header names them.
-NEEDED_DRIVERS = ["mempool_ring", "net_af_packet"]
+NEEDED_DRIVERS = ["mempool_ring"]
 BUNDLED_DRIVERS = [*NEEDED_DRIVERS, "net_tap"]
 SUGGESTED_DRIVERS = ["net_tap", "net_af_xdp"]
 

@@ -4,6 +4,7 @@ Within a group they take turns, so that a change in the machine's load meets all
 """
 
 import argparse
+import functools
 import itertools
 import json
 import os
@@ -142,25 +143,52 @@ def message_rate(group: Group) -> None:
                              lambda: direct.million_messages("ib_write_bw -n 2000000")), 0.5, ucx)
 
 
+def over_veth(group: Group, mtu: int) -> tuple[Tcp, dict[str, Perftest]]:
+    """Each has a link of its own, with the offloads that the kernel turns on."""
+    link, for_udp = group.lab.link(mtu), group.lab.link(mtu)
+    return (Tcp(link.b.host, link.a.host, link.b.ipv4),
+            {"--iface": across(link), "--udp": across(for_udp, "--udp")})
+
+
 def veth(group: Group) -> None:
+    for mtu, bound in ((9000, 0.7), (1500, 0.5)):
+        tcp, ports = over_veth(group, mtu)
+        baseline = group.add(f"TCP, MTU {mtu}", "GB/s", tcp.bandwidth)
+        for (port, perftest), name in itertools.product(ports.items(), ("write", "send", "read")):
+            measure = functools.partial(perftest.bandwidth, f"ib_{name}_bw -n 15000")
+            group.at_least(group.add(f"ib_{name}_bw, {port}", "GB/s", measure), bound, baseline)
+
+
+def veth_latency(group: Group) -> None:
+    tcp, ports = over_veth(group, 1500)
+    baseline = group.add("TCP", "us", tcp.latency)
+
+    def add(port: str) -> None:
+        group.at_most(group.add(f"ib_send_lat, {port}", "us",
+                                lambda: ports[port].latency("ib_send_lat -n 20000")[0]),
+                      1.5, baseline)
+
+    for port in ports:
+        add(port)
+
+
+def veth_loss(group: Group) -> None:
+    """Frames are lost as they reach either end. The ACK timeout is 4 ms."""
     lab = group.lab
-    link, for_udp, for_testpmd = lab.link(9000), lab.link(9000), lab.link(9000)
-    for end in (link.a, link.b):
-        end.host.run("ethtool", "-K", end.iface, "tso", "off", "gso", "off", "gro", "off")
-    tcp, iface, udp = Tcp(link.b.host, link.a.host, link.b.ipv4), across(link), \
-        across(for_udp, "--udp")
-    testpmd = group.add("testpmd", "GB/s", lambda: programs.testpmd_frames_per_second(for_testpmd)
-                        * programs.PAYLOAD_BYTES / 1e9)
-    tcp_bandwidth = group.add("TCP without segmentation offloads", "GB/s", tcp.bandwidth)
-    write = group.add("ib_write_bw, --iface", "GB/s",
-                      lambda: iface.bandwidth("ib_write_bw -n 10000"))
-    group.at_least(write, 0.7, testpmd)
-    group.at_least(write, 1, tcp_bandwidth)
-    group.add("ib_write_bw, --udp", "GB/s", lambda: udp.bandwidth("ib_write_bw -n 10000"))
-    tcp_latency = group.add("TCP", "us", tcp.latency)
-    group.at_most(group.add("ib_send_lat, --iface", "us",
-                            lambda: iface.latency("ib_send_lat -n 5000")[0]), 3, tcp_latency)
-    group.add("ib_send_lat, --udp", "us", lambda: udp.latency("ib_send_lat -n 5000")[0])
+    clean = across(lab.link(9000), "--udp")
+    lossy = across(lab.link(9000), "--udp", "--fault", "loss=1%,dir=rx")
+
+    def add(program: str) -> None:
+        whole = group.add(program, "GB/s", lambda: clean.bandwidth(f"{program} -u 10 -n 15000"))
+        group.at_least(group.add("the same with 1 % loss", "GB/s",
+                                 lambda: lossy.bandwidth(f"{program} -u 10 -n 5000")), 0.25, whole)
+        group.at_most(group.add("retransmitted by 3,000 QPs", "%",
+                                lambda: clean.percent_repeated(f"{program} -q 3000 -t 4 -n 5")), 1)
+
+    add("ib_write_bw")
+    add("ib_read_bw")
+    group.at_most(group.add("sent for reads of 64 MiB with 1 % loss", "times their size", lambda: (
+        1 + lossy.percent_repeated("ib_read_bw -u 10 -n 5", 64 << 20) / 100)), 3)
 
 
 def unequal_mtus(group: Group) -> None:
@@ -265,8 +293,8 @@ def footprint(group: Group) -> None:
 
 
 GROUPS = {group.__name__.replace("_", "-"): group for group in (
-    bandwidth, latency, message_rate, veth, unequal_mtus, scale, threads, loss, strict, pinning,
-    footprint)}
+    bandwidth, latency, message_rate, veth, veth_latency, veth_loss, unequal_mtus,
+    scale, threads, loss, strict, pinning, footprint)}
 
 
 def stolen_and_all_ticks() -> tuple[int, int]:

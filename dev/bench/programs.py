@@ -6,13 +6,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import Engine, Host, Lab, Link, Result, finish_pair, free_port, pair_commands
+from harness import Engine, Host, Lab, Result, finish_pair, free_port, pair_commands
 from harness.rdma_cm import run_pair
 
 LARGE = 65536
-# A middle packet of a write: Ethernet, IPv4, UDP and BTH, the payload, and the ICRC.
-PAYLOAD_BYTES = 4096
-FRAME_BYTES = 14 + 20 + 8 + 12 + PAYLOAD_BYTES + 4
 
 
 def number(pattern: str, result: Result) -> float:
@@ -95,6 +92,15 @@ class Perftest:
         row = self._row(command, 8 if command.startswith("ib_atomic") else 2)
         return row[4], row[7]
 
+    def percent_repeated(self, command: str, size: int = LARGE) -> float:
+        """The payload that both ends sent, beyond what the program asked for."""
+        def sent() -> int:
+            return sum(end.counters()["tx_payload_bytes"] for end in (self.server, self.client))
+
+        before = sent()
+        messages = self._row(f"{command} -N", size)[1]
+        return 100 * ((sent() - before) / (messages * size) - 1)
+
     def bandwidth_of_pairs(self, pairs: int) -> float:
         """The sum over pairs that run at once. Each counts the middle third of its time, in which
         all are running."""
@@ -139,30 +145,6 @@ def threads(lab: Lab, engine: Engine, *words: str | int) -> tuple[float, float]:
     """The bandwidth, and the millions of messages a second."""
     result = engine.run(lab.built("tests/benchmarks/uroce_threads"), *words)
     return number(r"([\d.]+) GB/s", result), number(r"([\d.]+) M/s", result)
-
-
-def testpmd_frames_per_second(link: Link) -> float:
-    """What one dpdk-testpmd receives from another, through ports set up as --iface sets its own."""
-    def command(iface: str, *options: str) -> list[str]:
-        port = f"net_af_packet0,iface={iface},framesz=4608,blocksz=258048,framecnt=4088"
-        return ["dpdk-testpmd", "--no-huge", "-m", "256", "--no-pci", "--no-shconf",
-                "--no-telemetry", "--vdev", f"{port},qdisc_bypass=0", "--lcores", "(0,1)@(0,1)",
-                "--", "--mbuf-size=5248", "--total-num-mbufs=4096", "--no-mlockall", *options]
-
-    sender = link.a.host.start(*command(link.a.iface, "--forward-mode=txonly", "--stats-period=60",
-                                        f"--txpkts={FRAME_BYTES}"))
-    receiver = link.b.host.start("stdbuf", "-oL", *command(link.b.iface, "--forward-mode=rxonly",
-                                                           "--stats-period=1"))
-
-    def rates() -> list[str]:
-        return re.findall(r"Rx-pps:\s+([1-9]\d*)", receiver.so_far().stdout)
-
-    while receiver.running() and sender.running() and len(rates()) < 2:
-        time.sleep(0.2)
-    assert len(rates()) >= 2, f"{sender.close()}\n{receiver.close()}"
-    sender.close()
-    receiver.close()
-    return float(rates()[1])
 
 
 def peak_megabytes(engine: Engine) -> float:

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/shortage.h"
+#include "roce/wire/packet.h"
 
 namespace uroce::pmd {
 namespace {
@@ -21,14 +22,23 @@ constexpr std::chrono::milliseconds kGatherTime(5);
 struct FrameHeader {
   std::chrono::nanoseconds time;
   size_t frame_bytes;
+  size_t wire_bytes;
   size_t mark_bytes;
 };
 
+bool IsManagement(roce::Bytes frame) {
+  roce::Packet packet = roce::kBlankPacket;
+  return roce::ParseFrame(frame, packet) == roce::ParseResult::kOk &&
+         packet.destination_qp == roce::kManagementQp;
+}
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Capture>> Capture::Open(const std::string& path, bool takes_marks) {
+absl::StatusOr<std::unique_ptr<Capture>> Capture::Open(const std::string& path, bool takes_marks,
+                                                       size_t snap_length) {
   const Format format = takes_marks ? Format::kPcapng : capture_file::FormatNamedBy(path);
   std::unique_ptr<Capture> capture(new Capture(path, format));
+  capture->snap_length_ = snap_length;
   capture_file::Writer& writer = capture->writer_;
   struct stat file {};
   // With nothing to lose, find out now whether the disk is full.
@@ -59,8 +69,10 @@ Capture::~Capture() {
 }
 
 void Capture::Record(roce::Bytes frame, std::string_view mark) {
+  const size_t wire_bytes = frame.size();
+  if (wire_bytes > snap_length_ && !IsManagement(frame)) frame = frame.first(snap_length_);
   const FrameHeader header{std::chrono::system_clock::now().time_since_epoch(), frame.size(),
-                           mark.size()};
+                           wire_bytes, mark.size()};
   const size_t bytes = sizeof header + frame.size() + mark.size();
   std::unique_lock lock(mutex_);
   std::vector<uint8_t>& frames = next_.frames;
@@ -142,7 +154,7 @@ absl::Status Capture::Write(const Batch& batch) {
     const auto header = roce::LoadRaw<FrameHeader>(rest.data());
     const roce::Bytes frame = rest.subspan(sizeof header, header.frame_bytes);
     const auto* mark = reinterpret_cast<const char*>(frame.data() + frame.size());
-    writer_.Add(header.time, frame, {mark, header.mark_bytes});
+    writer_.AddPart(header.time, frame, header.wire_bytes, {mark, header.mark_bytes});
     rest = rest.subspan(sizeof header + header.frame_bytes + header.mark_bytes);
   }
   return writer_.Flush();

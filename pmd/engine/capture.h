@@ -18,8 +18,10 @@ namespace uroce::pmd {
 // stays until the first frame, or until Start().
 class Capture {
  public:
-  // The file is pcapng if it `takes_marks` or is named so, and otherwise pcap.
-  static absl::StatusOr<std::unique_ptr<Capture>> Open(const std::string& path, bool takes_marks);
+  // The file is pcapng if it `takes_marks` or is named so, and otherwise pcap. Frames to a QP
+  // are cut at `snap_length`. Those of the connection manager are all header, and stay whole.
+  static absl::StatusOr<std::unique_ptr<Capture>> Open(const std::string& path, bool takes_marks,
+                                                       size_t snap_length = SIZE_MAX);
   // Writes out what is left.
   ~Capture();
 
@@ -47,6 +49,7 @@ class Capture {
   absl::Status Write(const Batch& batch);
 
   const std::string path_;
+  size_t snap_length_ = SIZE_MAX;
   // Only the thread uses it once that runs.
   capture_file::Writer writer_;
   // The file, for as long as it is pcap and could be converted.

@@ -20,13 +20,14 @@ class Moderation {
  public:
   static constexpr timespec kInterval = {.tv_nsec = 60'000};
 
-  bool Applies(roce::Time now, const roce::Counters& counters) {
+  bool Applies(roce::Time now, const roce::Counters& counters, const WireRecord& wire) {
     if (now - since_ < kWindow) return streaming_;
-    const auto growth = [&](roce::Counter counter, uint64_t& last) {
-      return counters[counter] - std::exchange(last, counters[counter]);
+    const auto growth = [](uint64_t total, uint64_t& last) {
+      return total - std::exchange(last, total);
     };
-    const uint64_t received = growth(roce::Counter::kWireRxFrames, received_);
-    const uint64_t sent = growth(roce::Counter::kWireTxFrames, sent_);
+    const uint64_t received = growth(counters[roce::Counter::kWireRxFrames], received_);
+    const uint64_t sent =
+        growth(counters[roce::Counter::kWireTxFrames] + wire.frames_sent_directly, sent_);
     // Where frames are answered one by one, somebody is waiting for each.
     const uint64_t windows = (now - std::exchange(since_, now)) / kWindow;
     return streaming_ = received >= kFramesInWindow * windows && received > 3 * sent;
@@ -70,7 +71,9 @@ absl::Status OpenResources(const Settings& settings, EventLoop& loop,
                   opened.processes);
   if (status.ok()) opened.network->ReportPausesIn(opened.processes->board()->pauses);
   if (status.ok() && !settings.pcap.empty()) {
-    status = Keep(Capture::Open(settings.pcap, !settings.faults.empty()), opened.capture);
+    status = Keep(Capture::Open(settings.pcap, !settings.faults.empty(),
+                                settings.pcap_snaplen.value_or(UINT32_MAX)),
+                  opened.capture);
   }
   return status;
 }
@@ -123,7 +126,9 @@ struct Nic::Parts : Resources {
 
   bool Poll() {
     const bool from_processes = inlets.Poll();
-    return frames.Poll() || from_processes;
+    const bool others = frames.Poll();
+    wire.Describe(processes->board()->wire);
+    return others || from_processes;
   }
 
   void Sleep() {
@@ -182,7 +187,8 @@ void Nic::Run(const std::function<bool()>& done) {
     const roce::Time until = Now() + kBusyEventInterval;
     bool busy = parts_->Poll();
     while (busy && Now() < until) busy = parts_->Poll();
-    const bool naps = !busy && moderation.Applies(Now(), *parts_->counters);
+    const bool naps =
+        !busy && moderation.Applies(Now(), *parts_->counters, parts_->processes->board()->wire);
     if (naps) nanosleep(&Moderation::kInterval, nullptr);
     busy || naps ? parts_->loop.RunOnce(roce::Time()) : parts_->Sleep();
   }

@@ -50,6 +50,12 @@ std::vector<uint32_t> QpTable::OpenQps() const {
 void QpTable::Close(uint32_t qp, roce::Time now) {
   QpEntry& entry = entries_.at(qp);
   entry.closed = true;
+  // The engine need not have seen an ACK that went to the wire.
+  if (const roce::QpRecord* record = ledger_.RecordOf(qp)) {
+    const size_t bytes = std::min<size_t>(record->last_ack_bytes, record->last_ack.size());
+    if (bytes > 0) entry.last_ack.assign(record->last_ack.data(), record->last_ack.data() + bytes);
+    entry.peer_on_wire |= bytes > 0;
+  }
   ledger_.Close(qp);
   --open_counts_[entry.device];
   const roce::Time until = now + std::clamp(entry.retry_period, kMinRetryPeriod, kMaxRetryPeriod);

@@ -84,13 +84,13 @@ std::optional<uint32_t> Switch::Admit(roce::Bytes frame, const roce::Packet& pac
   return device;
 }
 
-void Switch::AcceptFromWire(roce::Bytes frame) {
-  roce::Packet packet;
-  if (!Parse(frame, packet)) return;
+void Switch::AcceptFromWire(const WireFrame& frame) {
+  roce::Packet packet = roce::kBlankPacket;
+  if (!Parse(frame.bytes, packet)) return;
   if (parts_.wire.IsSound(frame, packet)) {
-    Pass(frame, packet, {std::nullopt, DeviceFor(packet)});
+    Pass(frame.bytes, packet, {std::nullopt, DeviceFor(packet)});
   } else if (capture_ != nullptr) {
-    capture_->Record(frame);
+    capture_->Record(frame.bytes);
   }
 }
 
@@ -107,7 +107,7 @@ bool Switch::Poll() {
   Flush();
   int wire_bursts = 0;
   for (; wire_bursts < kMaxWireBursts; ++wire_bursts) {
-    if (!parts_.wire.Receive([this](roce::Bytes frame) { AcceptFromWire(frame); })) break;
+    if (!parts_.wire.Receive([this](const WireFrame& frame) { AcceptFromWire(frame); })) break;
     Flush();
   }
   return sent || crossed || released || wire_bursts > 0;

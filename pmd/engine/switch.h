@@ -54,7 +54,7 @@ class Switch {
   // Takes note of a local QP's frame, and returns DeviceFor() it.
   std::optional<uint32_t> Admit(roce::Bytes frame, const roce::Packet& packet, uint32_t source_qp);
   roce::Time AcceptCopy(roce::MutableBytes frame, uint32_t source_qp);
-  void AcceptFromWire(roce::Bytes frame);
+  void AcceptFromWire(const WireFrame& frame);
   bool FabricHasRoomFor(roce::Bytes frame) const;
   // Seals a local QP's frame if need be, and passes it on.
   roce::Time PassLocal(roce::MutableBytes frame, const roce::Packet& packet, uint32_t source_qp,

@@ -9,7 +9,7 @@ using roce::Counter;
 
 Wire::Wire(const Settings& settings, Network& network, FramePool& pool, roce::Counters& counters)
     : exists_(settings.HasWire()),
-      port_copies_at_once_(!settings.iface.empty()),
+      port_copies_at_once_(settings.udp || !settings.iface.empty()),
       network_(network),
       pool_(pool),
       counters_(counters) {}
@@ -32,11 +32,22 @@ void Wire::Flush() {
   network_.Transmit({burst_.data(), std::exchange(burst_size_, 0)});
 }
 
-bool Wire::IsSound(roce::Bytes frame, const roce::Packet& packet) {
-  if (frame.size() > kMaxRecordBytes ||
+void Wire::Describe(WireRecord& record) const {
+  const PortFacts facts = network_.Facts();
+  // Processes read these for each burst, so only a change is written.
+  const auto update = [](auto& shared, auto value) {
+    if (shared != value) shared = value;
+  };
+  update(record.receive_buffer_bytes, facts.receive_buffer_bytes);
+  update(record.interface, facts.interface);
+  update(record.open, facts.takes_frames_directly);
+}
+
+bool Wire::IsSound(const WireFrame& frame, const roce::Packet& packet) {
+  if (frame.bytes.size() > kMaxRecordBytes ||
       packet.datagram.size() > network_.devices().front().ethernet_mtu) {
     counters_.Add(Counter::kDropOversize);
-  } else if (!roce::HasValidIcrc(packet)) {
+  } else if (!frame.icrc_is_right && !roce::HasValidIcrc(packet)) {
     counters_.Add(Counter::kDropBadIcrc);
     network_.ReportBadIcrc(packet.envelope.source);
   } else {

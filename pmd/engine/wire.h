@@ -2,13 +2,14 @@
 
 #include <array>
 
+#include "pmd/ipc/rings/wire_record.h"
 #include "pmd/net/dpdk.h"
 #include "pmd/net/network.h"
 #include "roce/wire/packet.h"
 
 namespace uroce::pmd {
 
-// The switch's side of the network's port. Frames cross it as mbufs, in bursts.
+// The switch's side of the network's port. Frames cross it in bursts.
 class Wire {
  public:
   Wire(const Settings& settings, Network& network, FramePool& pool, roce::Counters& counters);
@@ -22,17 +23,17 @@ class Wire {
   void Flush();
 
   // Calls `take` with each frame of one burst. Returns whether there were any.
-  template <typename Take>
-  bool Receive(Take take) {
-    std::array<rte_mbuf*, kMaxBurst> frames{};
-    const size_t count = exists_ ? network_.Receive(frames) : 0;
-    counters_.Add(roce::Counter::kWireRxFrames, count);
-    for (rte_mbuf* frame : std::span(frames).first(count)) take(BytesOf(frame));
-    FreeFrames({frames.data(), count});
-    return count > 0;
+  bool Receive(FrameSink take) {
+    return network_.Receive([&](const WireFrame& frame) {
+      counters_.Add(roce::Counter::kWireRxFrames);
+      take(frame);
+    });
   }
   // Checks a received frame's size and ICRC, and counts one that fails.
-  bool IsSound(roce::Bytes frame, const roce::Packet& packet);
+  bool IsSound(const WireFrame& frame, const roce::Packet& packet);
+
+  // Tells processes how the port stands.
+  void Describe(WireRecord& record) const;
 
  private:
   void AddToBurst(rte_mbuf* frame);

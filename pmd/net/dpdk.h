@@ -13,7 +13,7 @@ struct rte_mempool;
 
 namespace uroce::pmd {
 
-inline constexpr size_t kMaxBurst = 32;
+inline constexpr size_t kMaxBurst = 64;
 inline constexpr uint32_t kStandardEthernetMtu = 1500;
 // What one buffer holds: the largest RoCE frame, rounded up to the kilobytes that NICs count in.
 inline constexpr size_t kFrameRoom = 5120;
@@ -61,36 +61,5 @@ std::span<rte_mbuf*> FilterFrames(std::span<rte_mbuf*> frames, Predicate keep) {
   }
   return frames.first(kept);
 }
-
-// An ethdev with one queue in each direction.
-class EthernetPort {
- public:
-  // The port that DPDK's device arguments name, not yet started. An error holds DPDK's own words.
-  static absl::StatusOr<std::unique_ptr<EthernetPort>> Probe(const std::string& devargs);
-
-  explicit EthernetPort(uint16_t id) : id_(id) {}
-  EthernetPort(const EthernetPort&) = delete;
-  EthernetPort& operator=(const EthernetPort&) = delete;
-  ~EthernetPort();
-
-  absl::Status Start(FramePool& pool, uint32_t mtu = kStandardEthernetMtu);
-  void AcceptAllMulticast();
-
-  uint16_t id() const { return id_; }
-  roce::Mac mac() const;
-  bool link_up() const;
-  // 0 if its speed is not known.
-  uint32_t megabits() const;
-  uint32_t max_mtu() const;
-  // The kernel interface behind the port, or 0.
-  uint32_t interface_index() const;
-
-  size_t Receive(std::span<rte_mbuf*> frames);
-  // Takes all the frames. Returns how many of them the port refused.
-  size_t Transmit(std::span<rte_mbuf*> frames);
-
- private:
-  uint16_t id_;
-};
 
 }  // namespace uroce::pmd

@@ -28,6 +28,7 @@ namespace {
 
 // The first errors name the cause. Later ones only pass the failure up.
 constexpr size_t kMaxLogBytes = 240;
+constexpr const char* kPoolDriver = "mempool_ring";
 constexpr const char* kNoDirectory = "/dev/null";
 
 std::mutex log_mutex;
@@ -78,10 +79,8 @@ std::string DriverPath(const std::string& name) {
   return access(versioned.c_str(), F_OK) == 0 ? versioned : path;
 }
 
-// The drivers that the settings need, besides those that the engine is linked with or --dpdk names.
-std::vector<std::string> ImpliedDrivers(const Settings& settings) {
-  if (settings.iface.empty()) return {"mempool_ring"};
-  return {"mempool_ring", "net_af_packet"};
+bool NeedsPortDriver(const Settings& settings) {
+  return !settings.dpdk.empty() && !IsPacketDevice(settings.dpdk);
 }
 
 // The tarball carries its own DPDK beside the engine. Returns the files of its drivers by name,
@@ -103,14 +102,13 @@ std::map<std::string, std::string> BundledDrivers() {
 // anywhere under /tmp, from which the engine itself already runs.
 absl::Status LoadBundledDrivers(const std::map<std::string, std::string>& drivers,
                                 const Settings& settings) {
-  const std::vector<std::string> implied = ImpliedDrivers(settings);
-  std::vector<std::string> ports;
-  bool has_port = settings.dpdk.empty();
+  std::vector<std::string> ports = {"net_af_packet"};
+  bool has_port = !NeedsPortDriver(settings);
   for (const auto& [name, file] : drivers) {
     if (name.starts_with("net_")) ports.push_back(name);
     const bool named = settings.dpdk.starts_with(name);
     has_port |= named;
-    if (!named && std::ranges::count(implied, name) == 0) continue;
+    if (!named && name != kPoolDriver) continue;
     if (dlopen(file.c_str(), RTLD_NOW) == nullptr) {
       return absl::InternalError(absl::StrCat("cannot load a DPDK driver: ", dlerror()));
     }
@@ -133,9 +131,7 @@ std::vector<std::string> EalArguments(const Settings& settings, bool bundled) {
     // Only the pages that are used become resident.
     add({"--no-shconf", "--no-huge", "--no-pci", "-m", absl::StrCat(HeapMebibytes(settings))});
   }
-  if (!bundled && settings.dpdk.empty()) {
-    for (const std::string& name : ImpliedDrivers(settings)) add({"-d", DriverPath(name)});
-  }
+  if (!bundled && !NeedsPortDriver(settings)) add({"-d", DriverPath(kPoolDriver)});
   return arguments;
 }
 
@@ -158,7 +154,7 @@ absl::Status Start(const Settings& settings) {
   const ThreadGuard guard;
   std::optional<EalShortcuts> shortcuts;
   // The system's drivers must not join the bundled ones.
-  if (bundled || settings.dpdk.empty()) shortcuts.emplace();
+  if (bundled || !NeedsPortDriver(settings)) shortcuts.emplace();
   const bool started = rte_eal_init(static_cast<int>(arguments.size()), argv.data()) >= 0;
   unsetenv("RUNTIME_DIRECTORY");
   if (started) return absl::OkStatus();
@@ -173,10 +169,10 @@ absl::Status Start(const Settings& settings) {
     return absl::InternalError(absl::StrCat("DPDK did not start", errors,
                                             "; check that its drivers are in ", RTE_EAL_PMD_PATH));
   }
-  return absl::FailedPreconditionError(absl::StrCat(
-      "DPDK did not start for the device ", settings.dpdk, errors,
-      "; a PCI device needs root, hugepages (dpdk-hugepages.py --setup 256M) and, for most "
-      "drivers, vfio-pci (dpdk-devbind.py -b vfio-pci ADDRESS)"));
+  return absl::FailedPreconditionError(
+      absl::StrCat("DPDK did not start for the device ", settings.dpdk, errors,
+                   "; a PCI device needs root and hugepages (dpdk-hugepages.py --setup 256M); ",
+                   AdviceOnBinding(settings.dpdk)));
 }
 
 }  // namespace
@@ -184,6 +180,27 @@ absl::Status Start(const Settings& settings) {
 bool IsVirtualDevice(std::string_view devargs) {
   return devargs.starts_with("net_") || devargs.starts_with("eth_") ||
          devargs.starts_with("virtio_user");
+}
+
+bool IsPacketDevice(std::string_view devargs) {
+  return devargs.starts_with("net_af_packet") || devargs.starts_with("eth_af_packet");
+}
+
+std::string AdviceOnBinding(const std::string& devargs) {
+  std::string address = devargs.substr(0, devargs.find(','));
+  if (std::ranges::count(address, ':') == 1) address.insert(0, "0000:");
+  std::error_code absent;
+  const std::string driver =
+      std::filesystem::read_symlink("/sys/bus/pci/devices/" + address + "/driver", absent)
+          .filename();
+  if (driver == "mlx5_core" || driver == "mlx4_core" || driver == "mana") {
+    return absl::StrCat("leave it bound to ", driver,
+                        ", which DPDK shares it with, and load that NIC's RDMA driver too");
+  }
+  return absl::StrCat(
+      "check the address (dpdk-devbind.py --status), and bind the device to "
+      "vfio-pci (dpdk-devbind.py -b vfio-pci ",
+      address, ")");
 }
 
 std::string TakeDpdkErrors() {
@@ -195,6 +212,11 @@ std::string TakeDpdkErrors() {
   absl::StripAsciiWhitespace(&errors);
   if (errors.empty()) return "";
   return absl::StrCat(" (DPDK: ", absl::StrReplaceAll(errors, {{"\n", "; "}}), ")");
+}
+
+absl::Status DpdkFailure(const char* what, int error) {
+  return absl::InternalError(
+      absl::StrCat("cannot ", what, ": ", rte_strerror(error), TakeDpdkErrors()));
 }
 
 absl::Status StartDpdk(const Settings& settings) {

@@ -32,4 +32,13 @@ std::span<rte_mbuf*> KeepSendable(std::span<rte_mbuf*> frames, const DeviceState
   });
 }
 
+size_t SendThrough(FrameSender& sender, std::span<rte_mbuf*> frames, roce::Counters& counters) {
+  std::array<roce::MutableBytes, kMaxBurst> bytes;
+  const size_t count = std::min(frames.size(), bytes.size());
+  std::ranges::transform(frames.first(count), bytes.begin(), BytesOf);
+  const size_t taken = sender.Send({bytes.data(), count}, counters);
+  FreeFrames(frames.first(taken));
+  return taken;
+}
+
 }  // namespace uroce::pmd

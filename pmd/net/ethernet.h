@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "pmd/ipc/control/device_state.h"
+#include "pmd/ipc/sockets/frame_sender.h"
 #include "pmd/net/dpdk.h"
 #include "roce/counters.h"
 
@@ -24,5 +25,8 @@ struct EthernetFrame {
 // Drops and counts the frames that a device cannot send, and returns the rest.
 std::span<rte_mbuf*> KeepSendable(std::span<rte_mbuf*> frames, const DeviceState& device,
                                   roce::Counters& counters);
+
+// Sends and frees as many of a burst's frames as there is room for, and returns their number.
+size_t SendThrough(FrameSender& sender, std::span<rte_mbuf*> frames, roce::Counters& counters);
 
 }  // namespace uroce::pmd

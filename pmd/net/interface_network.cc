@@ -17,6 +17,8 @@ int OpenSink(const Neighbour& own, Descriptor& sink) {
   sink = OpenUdpSocket(FamilyOf(own.address));
   if (!sink.valid()) return errno;
   DiscardInput(sink.get());
+  // The kernel then merges frames for this port, and does not cut batches only to discard them.
+  SetOption(sink.get(), IPPROTO_UDP, UDP_GRO, 1);
   // An IPv6 address cannot otherwise be bound while the kernel checks it for duplicates.
   SetOption(sink.get(), IPPROTO_IP, IP_FREEBIND, 1);
   if (!own.address.IsIpv4()) SetOption(sink.get(), IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
@@ -66,7 +68,10 @@ absl::StatusOr<std::unique_ptr<Network>> InterfaceNetwork::Open(const Settings& 
   if (network->taken_address_) {
     return PortInUse(absl::StrCat(network->taken_address_->ToString(), " (", interface->name, ")"));
   }
-  auto port = PacketPort::Open(interface->name, PacketPort::Traffic::kRoce, loop, pool, counters);
+  if (const std::string why = network->WhyDeaf(*interface); !why.empty()) {
+    return absl::FailedPreconditionError("--iface would receive nothing: " + why);
+  }
+  auto port = PacketPort::Open(*interface, PacketPort::Traffic::kRoce, loop, counters);
   if (!port.ok()) return port.status();
   network->port_ = *std::move(port);
   return network;
@@ -77,7 +82,7 @@ InterfaceNetwork::InterfaceNetwork(const Settings& settings, EventLoop& loop, Fr
     : KernelNetwork(settings, loop),
       index_(index),
       counters_(counters),
-      gate_({.transmit = [this](std::span<rte_mbuf*> frames) { port_->Transmit(frames); },
+      gate_({.transmit = [this](std::span<rte_mbuf*> frames) { return port_->Transmit(frames); },
              .megabits = [index] { return MegabitsOf(index); }},
             loop, pool, counters) {}
 
@@ -113,9 +118,10 @@ bool InterfaceNetwork::Accepts(roce::Bytes bytes) {
   return false;
 }
 
-size_t InterfaceNetwork::Receive(std::span<rte_mbuf*> frames) {
-  const auto received = frames.first(port_->Receive(frames));
-  return FilterFrames(received, [this](roce::Bytes bytes) { return Accepts(bytes); }).size();
+bool InterfaceNetwork::Receive(FrameSink take) {
+  return port_->Receive([&](const WireFrame& frame) {
+    if (Accepts(frame.bytes)) take(frame);
+  });
 }
 
 void InterfaceNetwork::Transmit(std::span<rte_mbuf*> frames) {

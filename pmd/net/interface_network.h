@@ -20,9 +20,12 @@ class InterfaceNetwork final : public KernelNetwork {
   static absl::StatusOr<std::unique_ptr<Network>> Open(const Settings& settings, EventLoop& loop,
                                                        FramePool& pool, roce::Counters& counters);
 
-  size_t Receive(std::span<rte_mbuf*> frames) override;
+  bool Receive(FrameSink take) override;
   void Transmit(std::span<rte_mbuf*> frames) override;
   bool Backlogged() const override { return gate_.Backlogged(); }
+  PortFacts Facts() const override {
+    return {port_->buffer_bytes(), index_, gate_.open() && device().link_up};
+  }
   void ReportPausesIn(PauseRecords& records) override { gate_.ReportIn(records); }
 
  private:

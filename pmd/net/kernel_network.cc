@@ -109,6 +109,11 @@ const Interface* KernelNetwork::FindInterface(uint32_t index) const {
   return nullptr;
 }
 
+std::string KernelNetwork::WhyDeaf(const Interface& interface) const {
+  const auto found = hardware_roce_.find(interface.name);
+  return found != hardware_roce_.end() ? found->second : "";
+}
+
 // The kernel adds the tag itself when the port is on a VLAN interface rather than below it.
 uint16_t KernelNetwork::VlanOf(const Interface& interface) const {
   return interface.vlan_parent == interfaces_.front().index ? interface.vlan : roce::kNoVlan;
@@ -148,6 +153,12 @@ void KernelNetwork::ResolveRemote(const RouteQuery& query, RouteCallback done) {
       device().FindGid(query.source.IsZero() ? found.source : query.source);
   if (!slot) slot = ChooseGid(device(), query.destination);
   if (!slot) return done(ENETUNREACH, {});
+
+  if (const std::string why = WhyDeaf(*interface);
+      !why.empty() && !std::exchange(explained_hardware_roce_, true)) {
+    Note(
+        {"hardware-roce", "no answer will come from " + query.destination.ToString() + ": " + why});
+  }
 
   Route route = RouteFrom(0, *slot, query.destination);
   route.envelope.vlan = VlanOf(*interface);

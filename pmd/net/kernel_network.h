@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "pmd/ipc/os/hardware_roce.h"
 #include "pmd/net/device_set.h"
 #include "pmd/net/kernel_tables.h"
 #include "pmd/net/neighbour_queue.h"
@@ -37,6 +38,9 @@ class KernelNetwork : public DeviceSet {
   std::span<const Interface> interfaces() const { return interfaces_; }
   const Interface* FindInterface(uint32_t index) const;
 
+  // Why no RoCE frame arrives on that interface, or nothing.
+  std::string WhyDeaf(const Interface& interface) const;
+
   // The interfaces that the device uses. The first gives it its MAC, MTU and link state.
   virtual std::vector<Interface> Select(std::span<const Interface> all) = 0;
   // May empty the slots of addresses that the device cannot have.
@@ -50,6 +54,8 @@ class KernelNetwork : public DeviceSet {
   std::optional<roce::Mac> FindNeighbour(const Neighbour& neighbour);
 
   std::optional<uint32_t> mtu_limit_;
+  const std::map<std::string, std::string> hardware_roce_ = FindHardwareRoce();
+  bool explained_hardware_roce_ = false;
   KernelTables kernel_;
   std::vector<Interface> all_interfaces_;
   std::vector<Interface> interfaces_;

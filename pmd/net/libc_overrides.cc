@@ -2,13 +2,10 @@
 
 #include <fcntl.h>
 #include <rte_build_config.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdarg>
 #include <cstring>
 #include <ctime>
 
@@ -20,15 +17,11 @@ constexpr timespec kLongestSleep = {.tv_sec = 0, .tv_nsec = 500'000};
 thread_local bool taking_shortcuts = false;
 // DPDK's first look at its drivers' folder decides whether it loads them all.
 thread_local bool hiding_drivers = false;
-thread_local bool protecting_interfaces = false;
 
 }  // namespace
 
 EalShortcuts::EalShortcuts() { taking_shortcuts = hiding_drivers = true; }
 EalShortcuts::~EalShortcuts() { taking_shortcuts = hiding_drivers = false; }
-
-InterfaceProtection::InterfaceProtection() { protecting_interfaces = true; }
-InterfaceProtection::~InterfaceProtection() { protecting_interfaces = false; }
 
 // The dynamic linker binds DPDK's calls to these in place of libc's.
 extern "C" {
@@ -48,15 +41,6 @@ extern "C" {
   if (error == 0) return 0;
   errno = error;
   return -1;
-}
-
-[[gnu::visibility("default")]] int ioctl(int fd, unsigned long request, ...) noexcept {
-  va_list arguments;
-  va_start(arguments, request);
-  void* argument = va_arg(arguments, void*);
-  va_end(arguments);
-  if (protecting_interfaces && (request == SIOCSIFHWADDR || request == SIOCSIFFLAGS)) return 0;
-  return static_cast<int>(syscall(SYS_ioctl, fd, request, argument));
 }
 
 }  // extern "C"

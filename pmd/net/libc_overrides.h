@@ -13,14 +13,4 @@ class EalShortcuts {
   ~EalShortcuts();
 };
 
-// While one exists, DPDK's calls that would set an interface's MAC or flags do nothing. Starting an
-// af_packet port makes both, which would end the user's promiscuous mode and flush its neighbours.
-class InterfaceProtection {
- public:
-  InterfaceProtection();
-  InterfaceProtection(const InterfaceProtection&) = delete;
-  InterfaceProtection& operator=(const InterfaceProtection&) = delete;
-  ~InterfaceProtection();
-};
-
 }  // namespace uroce::pmd

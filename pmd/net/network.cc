@@ -9,15 +9,18 @@
 
 namespace uroce::pmd {
 
+void Network::Note(const roce::Explanation& line) const {
+  if (on_note_) on_note_(Pack(line));
+}
+
 void Network::ReportBadIcrc(const roce::Gid& source) {
-  if (!on_note_ || std::exchange(explained_bad_icrc_, true)) return;
-  on_note_(Pack(
-      {"bad-icrc",
-       "a packet from " + source.ToString() +
-           " has a wrong ICRC. Unless it was damaged, NAT has changed its addresses or ports, "
-           "which RoCE cannot cross; route between the peers, or give containers one network or "
-           "the host's (--network host)",
-       {{"source", source.ToString()}}}));
+  if (std::exchange(explained_bad_icrc_, true)) return;
+  Note({"bad-icrc",
+        "a packet from " + source.ToString() +
+            " has a wrong ICRC. Unless it was damaged, NAT has changed its addresses or ports, "
+            "which RoCE cannot cross; route between the peers, or give containers one network or "
+            "the host's (--network host)",
+        {{"source", source.ToString()}}});
 }
 
 namespace {

@@ -8,11 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "pmd/ipc/control/device_state.h"
 #include "pmd/ipc/settings/settings.h"
 #include "pmd/server/event_loop.h"
 #include "roce/counters.h"
+#include "roce/explain/explanation.h"
 
 struct rte_mbuf;
 
@@ -26,6 +28,21 @@ struct RouteQuery {
   roce::Gid source;                // Zero: chosen as the kernel would.
   roce::Gid destination;           // May be a multicast group.
   uint32_t scope = 0;              // An interface index, for link-local addresses.
+};
+
+// A frame off the wire, with any VLAN tag in place. Its bytes last only for the call.
+struct WireFrame {
+  roce::Bytes bytes;
+  bool icrc_is_right = false;  // Or not yet known to be.
+};
+using FrameSink = absl::FunctionRef<void(const WireFrame&)>;
+
+// What processes need to know of the port.
+struct PortFacts {
+  uint64_t receive_buffer_bytes = 0;  // As a socket counts them, or 0 if that is not known.
+  uint32_t interface = 0;             // That of --iface.
+  // The kernel is behind the port, and a frame would go straight to it.
+  bool takes_frames_directly = false;
 };
 
 // What the devices are attached to: nothing, a kernel interface, a DPDK port or UDP sockets.
@@ -60,13 +77,14 @@ class Network {
   // The MAC that the kernel now has for the route's destination, if that is a neighbour.
   virtual std::optional<roce::Mac> NeighbourAtEndOf(const Route& /*route*/) { return std::nullopt; }
 
-  // Takes RoCE frames off the wire, with any VLAN tag in place and their ICRC still unchecked.
-  virtual size_t Receive(std::span<rte_mbuf*> /*frames*/) { return 0; }
+  // Takes a burst of RoCE frames off the wire. Returns whether anything had come.
+  virtual bool Receive(FrameSink /*take*/) { return false; }
   // Sends sealed frames and frees them, counting any that it drops. A network without a wire
   // drops them all.
   virtual void Transmit(std::span<rte_mbuf*> frames) = 0;
-  // Whether pause frames hold so much back that processes should wait with what they send.
+  // Whether the port holds so much back that processes should wait with what they send.
   virtual bool Backlogged() const { return false; }
+  virtual PortFacts Facts() const { return {}; }
   virtual void ReportPausesIn(PauseRecords& /*records*/) {}
   // How long the engine may sleep without calling Receive(). A port that can wake the event loop
   // has no limit.
@@ -92,6 +110,7 @@ class Network {
   void ReportBadIcrc(const roce::Gid& source);
 
  protected:
+  void Note(const roce::Explanation& line) const;
   GidSlots GidsInUse(uint32_t device) const { return gid_users_ ? gid_users_(device) : 0; }
   void AnnounceChange() const {
     for (size_t i = listeners_.size(); i > 0; --i) listeners_[i - 1]();

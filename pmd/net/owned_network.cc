@@ -25,6 +25,7 @@ absl::StatusOr<std::unique_ptr<Network>> OwnedNetwork::Open(const Settings& sett
   auto port = OwnedPort::Open(settings, loop, pool, counters);
   if (!port.ok()) return port.status();
   subnets->AddLinkLocal((*port)->mac());
+  if (absl::Status status = (*port)->Claim(subnets->all()); !status.ok()) return status;
   return std::make_unique<OwnedNetwork>(*std::move(port), *std::move(subnets), loop, pool,
                                         counters);
 }
@@ -34,7 +35,7 @@ OwnedNetwork::OwnedNetwork(std::unique_ptr<OwnedPort> port, Subnets subnets, Eve
     : port_(std::move(port)),
       subnets_(std::move(subnets)),
       counters_(counters),
-      gate_({.transmit = [this](std::span<rte_mbuf*> frames) { port_->Transmit(frames); },
+      gate_({.transmit = [this](std::span<rte_mbuf*> frames) { return port_->Transmit(frames); },
              .megabits = [this] { return port_->megabits(); }},
             loop, pool, counters),
       host_(port_->mac(), subnets_,
@@ -104,9 +105,10 @@ bool OwnedNetwork::Accepts(roce::Bytes bytes) {
   return false;
 }
 
-size_t OwnedNetwork::Receive(std::span<rte_mbuf*> frames) {
-  const auto accepts = [this](roce::Bytes bytes) { return Accepts(bytes); };
-  return FilterFrames(frames.first(port_->Receive(frames)), accepts).size();
+bool OwnedNetwork::Receive(FrameSink take) {
+  return port_->Receive([&](const WireFrame& frame) {
+    if (Accepts(frame.bytes)) take(frame);
+  });
 }
 
 void OwnedNetwork::Transmit(std::span<rte_mbuf*> frames) {

@@ -16,9 +16,10 @@ class OwnedNetwork final : public DeviceSet {
   OwnedNetwork(std::unique_ptr<OwnedPort> port, Subnets subnets, EventLoop& loop, FramePool& pool,
                roce::Counters& counters);
 
-  size_t Receive(std::span<rte_mbuf*> frames) override;
+  bool Receive(FrameSink take) override;
   void Transmit(std::span<rte_mbuf*> frames) override;
   bool Backlogged() const override { return gate_.Backlogged(); }
+  PortFacts Facts() const override { return {port_->receive_buffer_bytes()}; }
   void ReportPausesIn(PauseRecords& records) override { gate_.ReportIn(records); }
   std::optional<roce::Duration> PollInterval() const override { return port_->PollInterval(); }
 

@@ -1,55 +1,36 @@
 #pragma once
 
 #include <memory>
-#include <optional>
-#include <string>
 
-#include "pmd/net/dpdk.h"
-#include "pmd/server/event_loop.h"
-#include "roce/counters.h"
-
-struct tpacket2_hdr;
+#include "pmd/ipc/sockets/packet_sender.h"
+#include "pmd/net/kernel_tables.h"
+#include "pmd/net/receive_socket.h"
 
 namespace uroce::pmd {
 
-// DPDK's af_packet port, with what its driver lacks: a filter, a way to sleep, and a transmit ring
-// that a refused frame does not block for good.
-class PacketPort {
+// Packet sockets on a kernel interface. DPDK's driver for them knows no batches, and cannot sleep.
+class PacketPort final : public ReceiveSocket {
  public:
-  enum class Traffic { kRoce, kAll };
+  // Pause frames come with each. The last is ARP and ICMP.
+  enum class Traffic { kRoce, kAll, kControl };
 
-  static absl::StatusOr<std::unique_ptr<PacketPort>> Open(const std::string& interface,
+  static absl::StatusOr<std::unique_ptr<PacketPort>> Open(const Interface& interface,
                                                           Traffic traffic, EventLoop& loop,
-                                                          FramePool& pool,
                                                           roce::Counters& counters);
-  PacketPort(const PacketPort&) = delete;
-  PacketPort& operator=(const PacketPort&) = delete;
-  ~PacketPort();
+  PacketPort(Descriptor receiver, std::unique_ptr<PacketSender> sender, EventLoop& loop,
+             roce::Counters& counters)
+      : ReceiveSocket(std::move(receiver), loop, counters),
+        sender_(std::move(sender)),
+        counters_(counters) {}
 
-  EthernetPort& port() { return *port_; }
-  size_t Receive(std::span<rte_mbuf*> frames);
-  // Takes all the frames. In both directions, those that find no room are counted as dropped.
-  void Transmit(std::span<rte_mbuf*> frames);
+  // Takes the frames that it has room for, and returns their number.
+  size_t Transmit(std::span<rte_mbuf*> frames);
 
  private:
-  PacketPort(std::unique_ptr<EthernetPort> port, size_t slots, EventLoop& loop,
-             roce::Counters& counters);
+  void OnMessage(msghdr& message, roce::MutableBytes data, FrameSink take) override;
 
-  absl::Status Adopt(Traffic traffic, EventLoop& loop);
-  tpacket2_hdr& TransmitSlot(uint64_t frame);
-  uint32_t StatusOf(uint64_t frame);
-  bool HasUnsentFrame();
-  void Flush();
-
-  std::unique_ptr<EthernetPort> port_;
-  int socket_ = -1;
-  const size_t slots_;        // In each ring.
-  uint8_t* rings_ = nullptr;  // A second mapping of the driver's: receive, then transmit.
-  uint64_t queued_ = 0;       // Frames ever put in the transmit ring.
-  uint64_t taken_ = 0;        // Those that the kernel has taken from it.
+  std::unique_ptr<PacketSender> sender_;
   roce::Counters& counters_;
-  EventLoop::Timer flush_timer_;
-  std::optional<EventLoop::Watch> watch_;
 };
 
 }  // namespace uroce::pmd

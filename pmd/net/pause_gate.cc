@@ -16,6 +16,9 @@ namespace {
 // The speed that the device reports to programs.
 constexpr uint32_t kAssumedMegabits = 100'000;
 constexpr roce::Duration kSpeedLifetime = std::chrono::seconds(1);
+constexpr roce::Duration kFullPortInterval = std::chrono::microseconds(100);
+// A port that has taken nothing for this long is stuck, and what waits for it is dropped.
+constexpr roce::Duration kFullPortPatience = std::chrono::seconds(1);
 
 uint8_t PriorityOf(roce::Bytes bytes) {
   const std::optional<EthernetFrame> frame = EthernetFrame::Parse(bytes);
@@ -66,50 +69,71 @@ roce::Duration PauseGate::TimeOf(uint16_t quanta, roce::Time now) {
 }
 
 void PauseGate::Transmit(std::span<rte_mbuf*> frames) {
-  if (open_) return port_.transmit(frames);
-  const roce::Time now = Now();
-  const auto passing = FilterFrames(frames, [&](roce::Bytes frame) { return !Hold(frame, now); });
-  if (!passing.empty()) port_.transmit(passing);
-  Release();
+  const roce::Time now = open_ ? roce::Time() : Now();
+  if (!open_) {
+    frames = FilterFrames(frames, [&](roce::Bytes frame) {
+      if (!MustWait(frame, now)) return true;
+      if (!full_since_ && held_ < kMaxHeldFrames) counters_.Add(roce::Counter::kFramesPaused);
+      Hold(frame);
+      return false;
+    });
+  }
+  const auto left = frames.subspan(port_.transmit(frames));
+  for (rte_mbuf* frame : left) Hold(BytesOf(frame));
+  FreeFrames(left);
+  if (!open_ || !left.empty()) Release();
 }
 
-bool PauseGate::Hold(roce::Bytes frame, roce::Time now) {
-  Queue& queue = queues_[PriorityOf(frame)];
-  if (queue.paused_until <= now && queue.frames.empty()) return false;
-  if (held_ == kMaxHeldFrames) {
-    counters_.Add(roce::Counter::kDropQueueFull);
-  } else {
-    counters_.Add(roce::Counter::kFramesPaused);
-    queue.frames.emplace_back(frame.begin(), frame.end());
-    ++held_;
+bool PauseGate::MustWait(roce::Bytes frame, roce::Time now) const {
+  const Queue& queue = queues_[PriorityOf(frame)];
+  return queue.paused_until > now || !queue.frames.empty();
+}
+
+void PauseGate::Hold(roce::Bytes frame) {
+  if (held_ == kMaxHeldFrames) return counters_.Add(roce::Counter::kDropQueueFull);
+  queues_[PriorityOf(frame)].frames.emplace_back(frame.begin(), frame.end());
+  ++held_;
+}
+
+bool PauseGate::SendBurst(Queue& queue, roce::Time now) {
+  std::array<rte_mbuf*, kMaxBurst> burst{};
+  size_t count = 0;
+  for (; count < std::min(burst.size(), queue.frames.size()); ++count) {
+    burst[count] = pool_.Copy(queue.frames[count]);
+    if (burst[count] == nullptr) break;
   }
-  return true;
+  size_t gone = port_.transmit({burst.data(), count});
+  FreeFrames(std::span(burst).subspan(gone, count - gone));
+  const bool full = gone < count || count == 0;
+  if (!full || gone > 0) full_since_.reset();
+  if (full && !full_since_) full_since_ = now;
+  if (full && now - *full_since_ > kFullPortPatience) {
+    counters_.Add(roce::Counter::kDropQueueFull, gone = queue.frames.size());
+    full_since_.reset();
+  }
+  queue.frames.erase(queue.frames.begin(), queue.frames.begin() + static_cast<ptrdiff_t>(gone));
+  held_ -= gone;
+  return !full;
 }
 
 // Two bursts: more than come between two calls, but no flood for the port's own queue.
 void PauseGate::Release() {
   const roce::Time now = Now();
-  std::array<rte_mbuf*, 2 * kMaxBurst> burst{};
-  size_t count = 0;
+  int bursts = 0;
+  bool full = false;
   roce::Time next = roce::kNever;
   for (auto queue = queues_.rbegin(); queue != queues_.rend(); ++queue) {
-    while (queue->paused_until <= now && !queue->frames.empty() && count < burst.size()) {
-      burst[count] = pool_.Copy(queue->frames.front());
-      if (burst[count] == nullptr) break;
-      ++count;
-      queue->frames.pop_front();
+    for (; queue->paused_until <= now && !queue->frames.empty() && !full && bursts < 2; ++bursts) {
+      full = !SendBurst(*queue, now);
     }
     if (queue->paused_until > now || !queue->frames.empty()) {
-      next = std::min(next, std::max(queue->paused_until, now));
+      next = std::min(next, std::max(queue->paused_until, full ? now + kFullPortInterval : now));
     }
   }
-  held_ -= count;
+  if (!full) full_since_.reset();
   open_ = next == roce::kNever;
   timer_.Set(next);
   if (records_ != nullptr) Report(now);
-  for (size_t sent = 0; sent < count; sent += kMaxBurst) {
-    port_.transmit(std::span(burst).subspan(sent, std::min(kMaxBurst, count - sent)));
-  }
 }
 
 void PauseGate::Report(roce::Time now) {

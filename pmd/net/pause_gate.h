@@ -3,6 +3,7 @@
 #include <array>
 #include <deque>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "pmd/ipc/rings/pause_records.h"
@@ -13,6 +14,7 @@
 namespace uroce::pmd {
 
 // Stands before a port, and holds back the frames of the priorities that its far end has paused.
+// A port that is full pauses them all for a moment.
 class PauseGate {
  public:
   // From here on processes wait. Only what the engine itself sends can go on to the limit.
@@ -20,14 +22,16 @@ class PauseGate {
   static constexpr size_t kMaxHeldFrames = 2 * kBacklogFrames;
 
   struct Port {
-    std::function<void(std::span<rte_mbuf*>)> transmit;
+    // Takes the frames that it has room for, and returns their number.
+    std::function<size_t(std::span<rte_mbuf*>)> transmit;
     std::function<uint32_t()> megabits;  // Its speed, or 0 if that is not known.
   };
 
   PauseGate(Port port, EventLoop& loop, FramePool& pool, roce::Counters& counters);
 
   void ReportIn(PauseRecords& records) { records_ = &records; }
-  bool Backlogged() const { return held_ >= kBacklogFrames; }
+  bool open() const { return open_; }
+  bool Backlogged() const { return held_ >= kBacklogFrames || full_since_.has_value(); }
 
   // Returns whether a received frame was a pause frame for the port with that address.
   bool Obey(roce::Bytes frame, const roce::Mac& own);
@@ -42,7 +46,10 @@ class PauseGate {
   };
 
   roce::Duration TimeOf(uint16_t quanta, roce::Time now);
-  bool Hold(roce::Bytes frame, roce::Time now);
+  bool MustWait(roce::Bytes frame, roce::Time now) const;
+  void Hold(roce::Bytes frame);
+  // Returns false if the port is full.
+  bool SendBurst(Queue& queue, roce::Time now);
   void Release();
   void Report(roce::Time now);
 
@@ -52,7 +59,8 @@ class PauseGate {
   PauseRecords* records_ = nullptr;
   std::array<Queue, roce::kPriorities> queues_;
   size_t held_ = 0;
-  bool open_ = true;  // Nothing is paused or held.
+  bool open_ = true;                      // Nothing is paused or held.
+  std::optional<roce::Time> full_since_;  // The port last took a frame then.
   uint32_t megabits_ = 0;
   roce::Time speed_known_until_{};
   EventLoop::Timer timer_;

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <list>
+
+#include "pmd/ipc/sockets/udp_sender.h"
 #include "pmd/net/kernel_network.h"
+#include "pmd/net/pause_gate.h"
 #include "pmd/net/udp_receiver.h"
-#include "pmd/net/udp_sender.h"
 
 namespace uroce::pmd {
 
@@ -12,19 +15,23 @@ class UdpNetwork final : public KernelNetwork {
   static absl::StatusOr<std::unique_ptr<Network>> Open(const Settings& settings, EventLoop& loop,
                                                        FramePool& pool, roce::Counters& counters);
 
-  size_t Receive(std::span<rte_mbuf*> frames) override;
+  bool Receive(FrameSink take) override;
   void Transmit(std::span<rte_mbuf*> frames) override;
+  bool Backlogged() const override { return gate_.Backlogged(); }
+  PortFacts Facts() const override;
+  void ReportPausesIn(PauseRecords& records) override { gate_.ReportIn(records); }
 
  private:
   UdpNetwork(const Settings& settings, EventLoop& loop, FramePool& pool, roce::Counters& counters);
 
   std::vector<Interface> Select(std::span<const Interface> all) override;
+  int Rank(const Interface& interface) const;
 
   roce::Counters& counters_;
-  std::array<UdpReceiver, 2> receivers_;
+  std::list<UdpReceiver> receivers_;  // One for each address family that the kernel has.
   UdpSender sender_;
+  PauseGate gate_;
   uint32_t main_interface_ = 0;
-  bool ipv6_first_ = false;
 };
 
 }  // namespace uroce::pmd

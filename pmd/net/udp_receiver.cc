@@ -1,6 +1,5 @@
 #include "pmd/net/udp_receiver.h"
 
-#include <linux/sock_diag.h>
 #include <netinet/udp.h>
 
 #include <cerrno>
@@ -31,39 +30,21 @@ void ReadIpv6Field(int type, const uint8_t* value, roce::Envelope& envelope) {
   }
 }
 
-roce::Envelope EnvelopeOf(msghdr& message, const SocketAddress& source, const roce::Mac& own_mac) {
-  roce::Envelope envelope{.source = source.address(), .source_port = source.port()};
-  for (cmsghdr* field = CMSG_FIRSTHDR(&message); field != nullptr;
-       field = CMSG_NXTHDR(&message, field)) {
-    if (field->cmsg_level == IPPROTO_IP)
-      ReadIpv4Field(field->cmsg_type, CMSG_DATA(field), envelope);
-    if (field->cmsg_level == IPPROTO_IPV6)
-      ReadIpv6Field(field->cmsg_type, CMSG_DATA(field), envelope);
-  }
-  envelope.destination_mac =
-      envelope.destination.IsMulticast() ? roce::MulticastMacOf(envelope.destination) : own_mac;
-  return envelope;
-}
-
-void PrependHeaders(rte_mbuf* buffer, const roce::Envelope& envelope, size_t payload_bytes) {
+roce::MutableBytes PrependHeaders(roce::MutableBytes data, const roce::Envelope& envelope) {
   const size_t header_bytes = HeaderBytesThroughIp(envelope) + roce::kUdpBytes;
-  CropFrame(buffer, roce::kMaxEnvelopeBytes - header_bytes, header_bytes + payload_bytes);
-  const auto length = static_cast<uint16_t>(roce::kUdpBytes + payload_bytes);
-  uint8_t* udp =
-      WriteHeadersThroughIp(BytesOf(buffer).data(), envelope, roce::kProtocolUdp, length);
+  const auto length = static_cast<uint16_t>(roce::kUdpBytes + data.size());
+  uint8_t* frame = data.data() - header_bytes;
+  uint8_t* udp = WriteHeadersThroughIp(frame, envelope, roce::kProtocolUdp, length);
   roce::StoreRaw(udp, std::array<uint16_t, 4>{htons(envelope.source_port), htons(roce::kRocePort),
                                               htons(length), 0});
+  return {frame, header_bytes + data.size()};
 }
 
 }  // namespace
 
-UdpReceiver::~UdpReceiver() {
-  for (const Slot& slot : slots_) FreeFrames({&slot.buffer, 1});
-}
-
-int UdpReceiver::Open(int family, EventLoop& loop) {
+Descriptor UdpReceiver::Listen(int family) {
   Descriptor udp = OpenUdpSocket(family);
-  if (!udp.valid()) return errno;
+  if (!udp.valid()) return udp;
   if (family == AF_INET) {
     for (const int field : {IP_PKTINFO, IP_RECVTOS, IP_RECVTTL}) {
       SetOption(udp.get(), IPPROTO_IP, field, 1);
@@ -75,49 +56,33 @@ int UdpReceiver::Open(int family, EventLoop& loop) {
     // RoCE senders leave the UDP checksum zero.
     SetOption(udp.get(), IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
   }
-  EnlargeBuffers(udp.get());
-  if (const int error = Bind(udp.get(), SocketAddress::Any(family, roce::kRocePort))) return error;
-  socket_ = std::move(udp);
-  watch_.emplace(loop, socket_.get(), [] {});
-  return 0;
-}
-
-bool UdpReceiver::Prepare(size_t index) {
-  Slot& slot = slots_[index];
-  if (slot.buffer != nullptr) return true;
-  slot.buffer = pool_.Allocate(kFrameRoom);
-  if (slot.buffer == nullptr) return false;
-  const roce::MutableBytes room = BytesOf(slot.buffer).subspan(roce::kMaxEnvelopeBytes);
-  slot.payload = {room.data(), room.size()};
-  messages_[index].msg_hdr = {.msg_name = slot.source.get(),
-                              .msg_namelen = SocketAddress::size(),
-                              .msg_iov = &slot.payload,
-                              .msg_iovlen = 1,
-                              .msg_control = slot.control,
-                              .msg_controllen = sizeof slot.control};
-  return true;
-}
-
-void UdpReceiver::CountOverflow() {
-  uint32_t memory[SK_MEMINFO_VARS] = {};
-  socklen_t size = sizeof memory;
-  if (getsockopt(socket_.get(), SOL_SOCKET, SO_MEMINFO, memory, &size) != 0) return;
-  const uint32_t drops = memory[SK_MEMINFO_DROPS];
-  counters_.Add(roce::Counter::kDropQueueFull, drops - std::exchange(drops_counted_, drops));
-}
-
-size_t UdpReceiver::Receive(std::span<rte_mbuf*> frames, const roce::Mac& own_mac) {
-  if (!socket_.valid()) return 0;
-  unsigned ready = 0;
-  while (ready < std::min(frames.size(), slots_.size()) && Prepare(ready)) ++ready;
-  const int count = std::max(recvmmsg(socket_.get(), messages_.data(), ready, 0, nullptr), 0);
-  for (int i = 0; i < count; ++i) {
-    frames[i] = std::exchange(slots_[i].buffer, nullptr);
-    PrependHeaders(frames[i], EnvelopeOf(messages_[i].msg_hdr, slots_[i].source, own_mac),
-                   messages_[i].msg_len);
+  // A kernel that lacks it cuts the batches.
+  SetOption(udp.get(), IPPROTO_UDP, UDP_GRO, 1);
+  if (const int error = Bind(udp.get(), SocketAddress::Any(family, roce::kRocePort))) {
+    udp.Close();
+    errno = error;
   }
-  if (std::cmp_equal(count, ready)) CountOverflow();
-  return count;
+  return udp;
+}
+
+void UdpReceiver::OnMessage(msghdr& message, roce::MutableBytes data, FrameSink take) {
+  const auto source = roce::LoadRaw<SocketAddress>(static_cast<uint8_t*>(message.msg_name));
+  roce::Envelope envelope{.source = source.address(), .source_port = source.port()};
+  int packet_bytes = 0;
+  for (cmsghdr* field = CMSG_FIRSTHDR(&message); field != nullptr;
+       field = CMSG_NXTHDR(&message, field)) {
+    const uint8_t* value = CMSG_DATA(field);
+    if (field->cmsg_level == IPPROTO_IP) ReadIpv4Field(field->cmsg_type, value, envelope);
+    if (field->cmsg_level == IPPROTO_IPV6) ReadIpv6Field(field->cmsg_type, value, envelope);
+    if (field->cmsg_level == IPPROTO_UDP) packet_bytes = roce::LoadRaw<int>(value);
+  }
+  envelope.destination_mac =
+      envelope.destination.IsMulticast() ? roce::MulticastMacOf(envelope.destination) : device_.mac;
+  const roce::MutableBytes frame = PrependHeaders(data, envelope);
+  std::optional<roce::Batch> batch = roce::Batch::In(frame, roce::kEthernetBytes);
+  if (!batch) return take({frame});
+  batch->SetPacketBytes(packet_bytes);
+  Split(*batch, take);
 }
 
 }  // namespace uroce::pmd

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "roce/time.h"
 
@@ -18,6 +19,11 @@ struct DcqcnParameters {
   double additive_step = 40e6;
   double hyper_step = 400e6;
   double min_rate = 1e6;
+  // If set, these take the two periods' place after a CNP that came with a report of a loss.
+  struct Periods {
+    Duration alpha, increase;
+  };
+  std::optional<Periods> after_loss{};
 };
 
 class RateControl;

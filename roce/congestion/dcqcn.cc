@@ -24,14 +24,17 @@ class Dcqcn : public RateControl {
   void OnCnp(Time now) override {
     // Only a cut reads alpha, so its timer's decays are all made here.
     const double keep = 1 - parameters_.gain;
-    alpha_ *= std::pow(keep, static_cast<double>((now - cut_at_) / parameters_.alpha_period));
+    alpha_ *= std::pow(keep, static_cast<double>((now - cut_at_) / periods_.alpha));
     target_ = current_;
     current_ = std::max(current_ * (1 - alpha_ / 2), std::min(parameters_.min_rate, line_rate_));
     alpha_ = keep * alpha_ + parameters_.gain;
     cut_at_ = now;
     timer_steps_ = byte_steps_ = 0;
     bytes_ = 0;
+    periods_ = {parameters_.alpha_period, parameters_.increase_period};
   }
+
+  void OnCnpWasForLoss() override { periods_ = parameters_.after_loss.value_or(periods_); }
 
   void OnSent(uint64_t bytes) override {
     for (bytes_ += bytes; bytes_ >= parameters_.increase_bytes;
@@ -41,9 +44,7 @@ class Dcqcn : public RateControl {
     }
   }
 
-  Time deadline() const override {
-    return cut_at_ + parameters_.increase_period * (timer_steps_ + 1);
-  }
+  Time deadline() const override { return cut_at_ + periods_.increase * (timer_steps_ + 1); }
 
   void OnTimer() override {
     ++timer_steps_;
@@ -64,6 +65,7 @@ class Dcqcn : public RateControl {
 
   const DcqcnParameters& parameters_;
   const double line_rate_;
+  DcqcnParameters::Periods periods_{parameters_.alpha_period, parameters_.increase_period};
   double current_;
   double target_;
   double alpha_ = 1;

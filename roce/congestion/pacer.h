@@ -45,7 +45,7 @@ class Pacer {
  public:
   Pacer(const CongestionConfig& config, Time now)
       : control_(config.scheme(config, now)), bucket_(now, config.burst) {
-    control_->OnCnp(now);
+    OnCnp(now);
   }
 
   // Catches up with the time, for the calls below. Returns false if the QP has recovered.
@@ -63,7 +63,12 @@ class Pacer {
   // When to ask Holds() again.
   Time NextChance() const { return std::min(bucket_.PaidAt(rate()), control_->deadline()); }
 
-  void OnCnp(Time now) { control_->OnCnp(now); }
+  void OnCnp(Time now) { control_->OnCnp(cnp_at_ = now); }
+  // ConnectX NICs send a CNP with each NAK for a loss. Either may be the first to arrive.
+  void OnLossReported(Time at) {
+    constexpr Duration kTogether = std::chrono::microseconds(200);
+    if (at > cnp_at_ - kTogether && at < cnp_at_ + kTogether) control_->OnCnpWasForLoss();
+  }
   void OnSent(uint64_t bytes) {
     bucket_.Charge(bytes);
     control_->OnSent(bytes);
@@ -77,6 +82,7 @@ class Pacer {
   std::unique_ptr<RateControl> control_;
   TokenBucket bucket_;
   double last_bytes_ = 0;
+  Time cnp_at_;
 };
 
 // Holds the growth of a count of bytes to a fixed rate.

@@ -16,6 +16,8 @@ class RateControl {
   virtual bool Recovered() const = 0;
 
   virtual void OnCnp(Time now) = 0;
+  // The last CNP was about a lost packet, not a marked one.
+  virtual void OnCnpWasForLoss() {}
   virtual void OnSent(uint64_t bytes) = 0;
 
   // OnTimer() is called once for each deadline, maybe late, but before any later CNP or packet.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -73,9 +74,15 @@ struct SendWork : SendRequest {
   uint32_t sge_count = 0;
   WorkStatus status = WorkStatus::kSuccess;
   uint32_t packets = 0;  // The PSNs it takes.
+  uint32_t stretch = 0;  // The packets of each stretch, a power of two. With 0 there is only one.
   uint64_t first_packet = 0;
 
   uint64_t end_packet() const { return first_packet + packets; }
+  // The end of the stretch that has this packet. For a read, each is a request of its own.
+  uint64_t EndOfStretch(uint64_t packet) const {
+    const uint64_t last = (packet - first_packet) | (stretch - 1);
+    return first_packet + std::min<uint64_t>(last + 1, packets);
+  }
 };
 
 struct SendQueueConfig {

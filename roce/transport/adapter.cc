@@ -39,7 +39,7 @@ bool Adapter::IsShut(RateLimit& limit) {
 }
 
 bool Adapter::TransmitWithinLimits(uint32_t packets_per_link) {
-  constexpr uint32_t kTurn = Scheduler::kPacketsPerTurn;
+  constexpr uint32_t kTurn = Link::kShortTurn;
   Scheduler& scheduler = environment_.scheduler;
   bool moved = false;
   for (uint32_t sent = 0; sent < packets_per_link && scheduler.HasWaitingQps(); sent += kTurn) {
@@ -50,6 +50,14 @@ bool Adapter::TransmitWithinLimits(uint32_t packets_per_link) {
   // Charged now, these bytes are not forgiven for the idle time that may follow.
   link_limit_->OpensAt(environment_.now);
   return moved;
+}
+
+void Adapter::WakeAdmitted() {
+  while (environment_.windows.HasAdmitted()) {
+    if (QueuePair* qp = FindQp(environment_.windows.TakeAdmitted())) {
+      environment_.scheduler.Wake(*qp);
+    }
+  }
 }
 
 QueuePair& Adapter::CreateQp(const QpConfig& config) {
@@ -129,6 +137,7 @@ void Adapter::FireTimers() {
     if (QueuePair* qp = FindQp(due->qp)) qp->OnPacingTimer(*due);
   }
   notifier_.FireTimers();
+  if (environment_.windows.NextDeadline() <= environment_.now) environment_.windows.OnDeadline();
   if (limits_open_at_ <= environment_.now) limits_open_at_ = kNever;
 }
 

@@ -39,6 +39,11 @@ class Adapter {
   // Whether such memory has used up its share. If so, leave frames unread until NextDeadline().
   bool WaitsForMemory() { return memory_limit_ != nullptr && IsShut(*memory_limit_); }
 
+  // For a network that can lose frames: see PeerWindows. Long reads then go in several requests.
+  void BoundBytesInFlight(uint64_t per_peer) {
+    if (!environment_.windows.enabled()) environment_.windows.Enable(per_peer);
+  }
+
   // The time for all calls until the next one. It must never go back.
   void SetTime(Time now) {
     UROCE_ASSERT(now >= environment_.now);
@@ -65,13 +70,17 @@ class Adapter {
 
   // Sends a bounded burst on each link. Returns false if no QP could do anything.
   bool Transmit(uint32_t packets_per_link = 64) {
+    if (environment_.windows.HasAdmitted()) WakeAdmitted();
     const bool notified = notifier_.OwesCnps() && notifier_.Transmit();
     return (link_limit_ == nullptr ? environment_.scheduler.Run(packets_per_link)
                                    : TransmitWithinLimits(packets_per_link)) ||
            notified;
   }
   // Whether anything still waits for a link. A paced QP waits for NextDeadline() instead.
-  bool HasBacklog() const { return environment_.scheduler.HasWaitingQps() || notifier_.OwesCnps(); }
+  bool HasBacklog() const {
+    return environment_.scheduler.HasWaitingQps() || notifier_.OwesCnps() ||
+           environment_.windows.HasAdmitted();
+  }
 
   // Receive what has arrived first, or a timer may fire for an ACK that is already here.
   void FireTimers();
@@ -79,7 +88,8 @@ class Adapter {
   Time NextDeadline() const {
     return std::min(
         std::min(environment_.timers.NextDeadline(), environment_.pacing_timers.NextDeadline()),
-        std::min(notifier_.NextDeadline(), limits_open_at_));
+        std::min(std::min(notifier_.NextDeadline(), environment_.windows.NextDeadline()),
+                 limits_open_at_));
   }
   // Lets the timers that were held ask Link::PeerHasCaughtUp() again.
   void ReleaseHeldTimers();
@@ -90,6 +100,7 @@ class Adapter {
  private:
   bool TransmitWithinLimits(uint32_t packets_per_link);
   bool IsShut(RateLimit& limit);
+  void WakeAdmitted();
 
   Environment environment_;
   Notifier notifier_{environment_};

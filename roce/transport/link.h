@@ -23,6 +23,10 @@ enum class FrameKind : uint8_t {
 // A way out for frames. While one is full, only the QPs that use it wait.
 class Link {
  public:
+  static constexpr uint32_t kShortTurn = 8;
+
+  // A QP sends so many packets in a row, and the link is flushed as often.
+  explicit Link(uint32_t packets_per_turn = kShortTurn) : packets_per_turn_(packets_per_turn) {}
   virtual ~Link() = default;
 
   // Room for a frame, or null if the link is full. Without Commit() the room is given up.
@@ -49,6 +53,7 @@ class Link {
 
  private:
   friend class Scheduler;
+  uint32_t packets_per_turn_;
   RingQueue<QueuePair*> waiting_;
   uint64_t turns_ = 0;
   bool listed_ = false;

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "roce/congestion/config.h"
+#include "roce/congestion/peer_windows.h"
 #include "roce/counters.h"
 #include "roce/invariant.h"
 #include "roce/memory/memory.h"
@@ -31,6 +32,7 @@ struct Environment {
   uint64_t sent_wire_bytes = 0;
   CongestionConfig congestion{};
   TimerQueue pacing_timers{};
+  PeerWindows windows{now};
   Quirks quirks{};
   bool receives_withheld = false;  // A fault: act as if no receive were posted.
   // Why the request in hand is refused. It is here, and not in the Executor, to keep QPs small.
@@ -66,6 +68,8 @@ struct QpCore {
   FrameBuilder builder{};
   Link* link = nullptr;  // Of a connected QP.
   Failure failure = Failure::kNone;
+  // When the peer last said that a packet of this QP was lost.
+  Time loss_reported_at = Time::min();
 
   Accessor accessor() const {
     return {config.domain, config.number, &diagnostics.record().counters};

@@ -76,8 +76,12 @@ struct alignas(64) QpRecord {
   Gid address;
   Gid peer_address;
   Reason failure;  // Why it went to the error state, if not on request.
+
+  // Its last ACK to a peer across the wire, which the engine repeats once the QP has closed.
+  uint8_t last_ack_bytes = 0;
+  std::array<uint8_t, kMaxEnvelopeBytes + kBthBytes + 4 + kIcrcBytes> last_ack{};
 };
-static_assert(sizeof(QpRecord) == 768, "docs/diagnostics.md gives its size");
+static_assert(sizeof(QpRecord) == 896, "docs/diagnostics.md gives its size");
 
 // For the fields that change while others rely on them. A frame that follows the change orders it.
 inline void StoreShared(uint32_t& field, uint32_t value) {

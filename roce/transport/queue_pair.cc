@@ -276,6 +276,7 @@ double QueuePair::paced_rate() const { return pacing_ != nullptr ? pacing_->pace
 }
 
 void QueuePair::AdvancePacer() {
+  if (pacing_ != nullptr) pacing_->pacer.OnLossReported(core_.loss_reported_at);
   if (pacing_ != nullptr && !pacing_->pacer.Advance(core_.environment.now)) pacing_.reset();
   core_.diagnostics.record().paced_rate = static_cast<uint64_t>(paced_rate());
 }

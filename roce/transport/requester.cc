@@ -12,6 +12,8 @@ namespace {
 // A Q_Key with this bit set in a work request means "the QP's own".
 constexpr uint32_t kUseOwnQueueKey = 1U << 31;
 
+constexpr uint64_t kMostStretches = 16;
+
 bool IsAtomic(SendOpcode opcode) {
   return opcode == SendOpcode::kCompareSwap || opcode == SendOpcode::kFetchAdd;
 }
@@ -90,6 +92,7 @@ void Requester::StartAt(Psn psn) {
   awaited_responses_ = 0;
   retries_used_ = rnr_retries_used_ = gap_retries_ = 0;
   waiting_after_rnr_ = false;
+  core_.environment.windows.Leave(share_);
   SetTimer(kNever);
 }
 
@@ -111,9 +114,12 @@ bool Requester::MayStart(const SendWork& work) const {
       return false;
     }
   }
-  // As on hardware, a read depth of 0 behaves as 1.
-  return !work.info->awaits_response ||
-         awaited_responses_ < std::max<uint32_t>(core_.attributes.read_depth, 1);
+  return !work.info->awaits_response || HasReadDepthLeft();
+}
+
+// As on hardware, a read depth of 0 behaves as 1.
+bool Requester::HasReadDepthLeft() const {
+  return awaited_responses_ < std::max<uint32_t>(core_.attributes.read_depth, 1);
 }
 
 SendWork* Requester::NextWork() {
@@ -121,10 +127,29 @@ SendWork* Requester::NextWork() {
   SendWork& work = queue_[sending_];
   if (sending_ == unstarted_) return MayStart(work) ? &work : nullptr;
   if (work.status != WorkStatus::kSuccess) return nullptr;
-  // Responses need no window, but their PSNs must stay within half of the PSN space.
-  const bool fits = work.info->awaits_response ? work.end_packet() - unacked_ <= Psn::kSpace / 2
-                                               : next_ - unacked_ < core_.config.window;
-  return fits ? &work : nullptr;
+  // A read's responses have PSNs too, which must stay within half of the PSN space.
+  if (work.info->awaits_response && work.end_packet() - unacked_ > Psn::kSpace / 2) return nullptr;
+  if (work.stretch != 0) return MayContinue(work) ? &work : nullptr;
+  return work.info->awaits_response || next_ - unacked_ < core_.config.window ? &work : nullptr;
+}
+
+// For a request that goes in stretches.
+[[gnu::noinline]] bool Requester::MayContinue(const SendWork& work) {
+  const bool new_read = work.info->awaits_response && next_ == sent_ && next_ > work.first_packet;
+  if (new_read && !HasReadDepthLeft()) return false;
+  const uint64_t end = work.EndOfStretch(next_);
+  // The rest of the peer's window is left to the other QPs.
+  if (end - unacked_ > kMostStretches * work.stretch) return false;
+  return end <= share_.end() || WindowsJoined().Ask(share_, next_, end);
+}
+
+PeerWindows& Requester::WindowsJoined() {
+  PeerWindows& windows = core_.environment.windows;
+  if (!share_.joined()) {
+    windows.Join(share_, core_.attributes.path.envelope.destination, core_.config.number,
+                 core_.attributes.path_mtu);
+  }
+  return windows;
 }
 
 SendResult Requester::SendOne(Link& link) {
@@ -156,7 +181,7 @@ void Requester::Start(SendWork& work) {
   if (work.opcode == SendOpcode::kAtomicWrite) work.length = kAtomicBytes;
   if (work.opcode == SendOpcode::kFlush) work.length = work.flush_length;
   work.first_packet = assigned_;
-  work.packets = 0;
+  work.packets = work.stretch = 0;
   CheckLocally(work);
   if (work.status != WorkStatus::kSuccess || work.info->local) return;
   const bool segmented =
@@ -164,6 +189,9 @@ void Requester::Start(SendWork& work) {
   work.packets =
       segmented ? PacketsFor(static_cast<uint32_t>(work.length), core_.attributes.path_mtu) : 1;
   assigned_ += work.packets;
+  if (core_.environment.windows.enabled() && IsReliable(core_.config.type)) {
+    work.stretch = PeerWindows::StretchFor(core_.attributes.path_mtu);
+  }
   if (!work.info->awaits_response) return;
   ++awaited_responses_;
   PublishUnanswered();
@@ -219,13 +247,18 @@ Headers Requester::HeadersFor(const SendWork& work, uint32_t index) const {
   const bool last = index + 1 == work.packets || info.awaits_response;
   // A read that is sent again asks only for what is still missing.
   const uint32_t skipped = index * attributes.path_mtu;
+  const uint64_t end = work.EndOfStretch(next_);
+  const uint64_t length = info.awaits_response && end < work.end_packet()
+                              ? (end - next_) * attributes.path_mtu
+                              : work.length - skipped;
   const bool consumes_receive = info.carries_data && work.opcode != SendOpcode::kWrite;
   return {
       .opcode =
           core_.Opcode(first ? (last ? info.only : info.first) : (last ? info.last : info.middle)),
       .solicited = last && consumes_receive && (work.flags & kSolicited) != 0,
-      .ack_request = IsReliable(core_.config.type) &&
-                     (last || index % kAckRequestInterval == kAckRequestInterval - 1),
+      .ack_request =
+          IsReliable(core_.config.type) &&
+          (last || next_ + 1 == end || index % kAckRequestInterval == kAckRequestInterval - 1),
       .destination_qp = work.path != nullptr ? work.remote_qp : attributes.destination_qp,
       .psn = Psn(next_),
       .queue_key = (work.queue_key & kUseOwnQueueKey) != 0 ? attributes.queue_key : work.queue_key,
@@ -234,7 +267,7 @@ Headers Requester::HeadersFor(const SendWork& work, uint32_t index) const {
       .flush = work.flush,
       .address = work.remote_address + skipped,
       .rkey = work.rkey,
-      .length = static_cast<uint32_t>(work.length) - skipped,
+      .length = static_cast<uint32_t>(length),
       .swap_or_add = work.swap_or_add,
       .compare = work.compare,
       .immediate = work.immediate_or_key,
@@ -284,7 +317,11 @@ SendResult Requester::SendPacket(Link& link, SendWork& work) {
 
 void Requester::AfterPacket(const SendWork& work, bool wants_response) {
   if (next_ < sent_) core_.Count(Counter::kRetransmittedPackets);
-  next_ = work.info->awaits_response ? work.end_packet() : next_ + 1;
+  // Start() has counted a read's first request.
+  if (work.info->awaits_response && next_ == sent_ && next_ > work.first_packet) {
+    ++awaited_responses_;
+  }
+  next_ = work.info->awaits_response ? work.EndOfStretch(next_) : next_ + 1;
   sent_ = std::max(sent_, next_);
   if (!IsReliable(core_.config.type)) {
     unacked_ = next_;

@@ -49,7 +49,7 @@ class Requester {
                  unstarted_ <= queue_.tail());
     UROCE_ASSERT(unacked_ <= next_ && next_ <= sent_ && sent_ <= assigned_);
     UROCE_ASSERT(solicited_ <= next_);
-    UROCE_ASSERT(awaited_responses_ <= unstarted_ - queue_.head());
+    UROCE_ASSERT(awaited_responses_ <= assigned_ - unacked_);
     // Or a response's PSN could name two packets.
     UROCE_ASSERT(sent_ - unacked_ <= Psn::kSpace / 2);
     // Or a lost packet would never be sent again.
@@ -58,7 +58,10 @@ class Requester {
 
  private:
   bool MayStart(const SendWork& work) const;
+  bool HasReadDepthLeft() const;
+  bool MayContinue(const SendWork& work);
   void Start(SendWork& work);
+  PeerWindows& WindowsJoined();
   void CheckLocally(SendWork& work);
   void FailInvalid(SendWork& work);
   bool TakesSends() const;
@@ -91,11 +94,12 @@ class Requester {
   QpCore& core_;
   SendQueue queue_;
   Timer timer_;
+  PeerWindows::Share share_;
 
-  uint64_t sending_ = 0;     // The request that owns `next_`.
-  uint64_t unstarted_ = 0;   // The first request that has no positions yet.
-  uint32_t unreported_ = 0;  // Unsignalled requests since the last completion.
-  uint32_t awaited_responses_ = 0;
+  uint64_t sending_ = 0;            // The request that owns `next_`.
+  uint64_t unstarted_ = 0;          // The first request that has no positions yet.
+  uint32_t unreported_ = 0;         // Unsignalled requests since the last completion.
+  uint32_t awaited_responses_ = 0;  // Read and atomic requests that the peer has yet to answer.
 
   uint64_t unacked_ = 0;    // The oldest packet not acknowledged.
   uint64_t next_ = 0;       // The next packet to send, again if it is below `sent_`.

@@ -29,7 +29,9 @@ bool Requester::MayBatch() {
 [[gnu::flatten, gnu::noinline]] uint32_t Requester::SendBatch(Link& link, uint32_t most) {
   UROCE_ASSERT(next_ == assigned_ && next_ == sent_);
   SendWork& first = queue_[sending_];
+  first.first_packet = next_;
   first.packets = 1;
+  first.stretch = 0;
   const Headers headers = HeadersFor(first, 0);
   const FrameBuilder& builder = core_.builder;
   const size_t size = first.length;
@@ -39,8 +41,10 @@ bool Requester::MayBatch() {
   const FrameKind kind = KindOf(first);
   const Accessor accessor = core_.accessor();
 
-  const auto limit = static_cast<uint32_t>(std::min<uint64_t>(
-      {most, queue_.tail() - sending_, core_.config.window - (next_ - unacked_)}));
+  const bool bounded = core_.environment.windows.enabled();
+  const auto limit = static_cast<uint32_t>(
+      std::min<uint64_t>({most, queue_.tail() - sending_, core_.config.window - (next_ - unacked_),
+                          bounded ? WindowsJoined().Spare(share_) : most}));
   uint32_t count = 0;
   for (; count < limit; ++count) {
     const uint64_t index = sending_ + count;
@@ -53,10 +57,12 @@ bool Requester::MayBatch() {
     link.Commit(bytes, kind, core_.config.number);
     work.first_packet = next_ + count;
     work.packets = 1;
+    work.stretch = bounded ? PeerWindows::StretchFor(core_.attributes.path_mtu) : 0;
     queue_.account().Tell(&WorkWatcher::OnSent, index);
   }
   if (count == 0) return 0;
 
+  if (bounded && share_.end() < next_ + count) WindowsJoined().Ask(share_, next_, next_ + count);
   core_.CountSent(bytes, size, count);
   const bool was_waiting = AwaitsAcks();
   unstarted_ = sending_ += count;

@@ -55,6 +55,7 @@ void Requester::OnAdvanced() {
   next_ = std::max(next_, unacked_);
   retries_used_ = rnr_retries_used_ = gap_retries_ = 0;
   waiting_after_rnr_ = false;
+  if (share_.joined()) core_.environment.windows.OnAcknowledged(share_, unacked_);
   RestartAckTimer();
 }
 
@@ -66,6 +67,7 @@ void Requester::OnAdvanced() {
   switch (static_cast<NakCode>(response.syndrome & 0x1F)) {
     case NakCode::kSequence:
       core_.Count(Counter::kSequenceNaksReceived);
+      core_.loss_reported_at = core_.environment.now;
       // A responder sends one NAK for a gap, so a second is a copy.
       if (gap_retries_ > 0 || waiting_after_rnr_) return;
       gap_retries_ = 1;
@@ -138,7 +140,7 @@ void Requester::OnResponseData(const Packet& response) {
   const uint32_t mtu = core_.attributes.path_mtu;
   const uint64_t offset = (unacked_ - work.first_packet) * mtu;
   const uint64_t size = is_read ? std::min<uint64_t>(mtu, work.length - offset) : 0;
-  const bool last = unacked_ + 1 == work.end_packet();
+  const bool last = unacked_ + 1 == work.EndOfStretch(unacked_);
   if (response.payload.size() != size || response.info().Has(kLast) != last) {
     return FailHead(WorkStatus::kBadResponse, Reason("path-mtu-differs/response", response.opcode,
                                                      response.payload.size(), size, mtu));
@@ -151,7 +153,13 @@ void Requester::OnResponseData(const Packet& response) {
   if (!memory.Scatter(core_.accessor(), queue_.SgesOf(queue_.head()), offset, data)) {
     return FailHead(WorkStatus::kLocalProtection, memory.LastFault());
   }
+  // Retire() counts a read's last request.
+  const bool more_requests = last && unacked_ + 1 < work.end_packet();
   Advance(unacked_ + 1);
+  if (more_requests) {
+    --awaited_responses_;
+    PublishUnanswered();
+  }
   OnAdvanced();
 }
 
@@ -172,12 +180,15 @@ void Requester::Retry() {
   if (retries_used_++ >= core_.attributes.retry_count) {
     return FailHead(WorkStatus::kRetryExceeded, CauseOfSilence());
   }
+  // A peer that stays silent is gone rather than overrun.
+  if (retries_used_ == 1) core_.environment.windows.OnLoss(share_);
   Rewind();
 }
 
 void Requester::Rewind() {
   sending_ = queue_.head();
   next_ = solicited_ = unacked_;
+  core_.environment.windows.GiveUp(share_);
   SetTimer(kNever);
 }
 

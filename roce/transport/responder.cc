@@ -192,6 +192,7 @@ void Responder::AnswerAgain(const Packet& request, Answered answered) {
     }
     answered.psn = request.psn;
     answered.packets = packets;
+    core_.loss_reported_at = core_.environment.now;
     ExplainRepeatedRead(request);
   }
   // The requester has gone back, and will ask again for all that follows.

@@ -46,7 +46,7 @@ bool Scheduler::Serve(Link& link, uint32_t packets) {
   while (packets > 0 && !link.waiting_.empty()) {
     QueuePair& qp = *link.waiting_.front();
     UROCE_ASSERT(qp.waiting_on_ == &link);
-    const uint32_t turn = std::min(packets, kPacketsPerTurn);
+    const uint32_t turn = std::min(packets, link.packets_per_turn_);
     // A batch is of small packets, so it may be longer than a turn.
     uint32_t sent = qp.SendBatch(link, packets);
     SendResult result = SendResult::kMore;
@@ -61,7 +61,7 @@ bool Scheduler::Serve(Link& link, uint32_t packets) {
     qp.waiting_on_ = nullptr;
     Wake(qp);
     // The peer can start on one turn's frames while the next turn's are built.
-    if ((unflushed += sent) >= kPacketsPerTurn) {
+    if ((unflushed += sent) >= link.packets_per_turn_) {
       link.Flush();
       unflushed = 0;
     }

@@ -5,11 +5,9 @@
 
 namespace uroce::roce {
 
-// Shares each link among its QPs, in turns of a few packets.
+// Shares each link among its QPs, in turns.
 class Scheduler {
  public:
-  static constexpr uint32_t kPacketsPerTurn = 8;
-
   // Queues a QP that may have something to send.
   void Wake(QueuePair& qp);
   void Remove(QueuePair& qp);

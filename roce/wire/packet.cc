@@ -179,6 +179,11 @@ uint16_t OnesComplementSum(Bytes bytes, uint32_t initial) {
   return static_cast<uint16_t>(sum);
 }
 
+void MendIpv4Checksum(uint8_t* ip) {
+  Store16(ip + 10, 0);
+  Store16(ip + 10, static_cast<uint16_t>(~OnesComplementSum({ip, kIpv4Bytes})));
+}
+
 uint16_t SourcePortFor(uint32_t flow_label) {
   return static_cast<uint16_t>(0xC000 | ((flow_label & 0x3FFF) ^ ((flow_label >> 14) & 0x3F)));
 }

@@ -45,6 +45,8 @@ struct Envelope {
   uint32_t flow_label = 0;
   uint8_t traffic_class = 0;
   uint8_t hop_limit = 64;
+
+  bool operator==(const Envelope&) const = default;
 };
 
 // The AETH's syndrome is a kind in bits 6 and 5, and a credit count, timer or code below.
@@ -118,6 +120,8 @@ inline std::string Describe(const Packet& packet) {
 
 // The one's complement sum of RFC 1071, folded to 16 bits and not inverted.
 uint16_t OnesComplementSum(Bytes bytes, uint32_t initial = 0);
+// For a header without options.
+void MendIpv4Checksum(uint8_t* ip);
 
 // The UDP source port that Linux derives from a flow label, and the label from two QP numbers.
 uint16_t SourcePortFor(uint32_t flow_label);

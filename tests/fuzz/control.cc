@@ -24,9 +24,9 @@ using pmd::RecordKind;
 class FuzzedEngine {
  public:
   FuzzedEngine() {
-    const auto open_fake = [](const pmd::Settings&, pmd::EventLoop&, pmd::FramePool& pool,
+    const auto open_fake = [](const pmd::Settings&, pmd::EventLoop&, pmd::FramePool&,
                               roce::Counters&) -> absl::StatusOr<std::unique_ptr<pmd::Network>> {
-      return std::make_unique<FakeNetwork>(&pool);
+      return std::make_unique<FakeNetwork>();
     };
     // `udp` only tells the switch that there is a wire.
     auto nic = pmd::Nic::Open({.udp = true, .seed = 1}, server.loop(), server.control(), open_fake);

@@ -7,7 +7,7 @@
 
 namespace uroce::fuzz {
 
-FakeNetwork::FakeNetwork(pmd::FramePool* pool) : pool_(pool) {
+FakeNetwork::FakeNetwork() {
   pmd::DeviceState device{.mac = pmd::MadeUpMac(0), .link_up = true, .ethernet_mtu = 1500};
   device.gids[0].gid = roce::Gid::LinkLocalOf(device.mac);
   device.gids[1].gid = kOwnIpv4;
@@ -15,13 +15,10 @@ FakeNetwork::FakeNetwork(pmd::FramePool* pool) : pool_(pool) {
   Publish({&device, 1});
 }
 
-size_t FakeNetwork::Receive(std::span<rte_mbuf*> frames) {
-  size_t count = 0;
-  for (; count < frames.size() && !arrivals_.empty(); arrivals_.pop_front()) {
-    frames[count] = pool_->Copy(arrivals_.front());
-    Require(frames[count++] != nullptr, "the engine has leaked its frame buffers");
-  }
-  return count;
+bool FakeNetwork::Receive(pmd::FrameSink take) {
+  const auto frames = std::exchange(arrivals_, {});
+  for (const std::vector<uint8_t>& frame : frames) take({frame});
+  return !frames.empty();
 }
 
 void FakeNetwork::ResolveRemote(const pmd::RouteQuery& query, RouteCallback done) {

@@ -18,17 +18,15 @@ inline const roce::Gid kGroupIpv4 = *roce::Gid::Parse("239.0.0.1");
 // One device, on a wire that is a queue in memory. Only kFarIpv4 is reached through it.
 class FakeNetwork final : public pmd::DeviceSet {
  public:
-  // Without a pool, nothing arrives.
-  explicit FakeNetwork(pmd::FramePool* pool = nullptr);
+  FakeNetwork();
 
   void Arrive(std::vector<uint8_t> frame) { arrivals_.push_back(std::move(frame)); }
-  size_t Receive(std::span<rte_mbuf*> frames) override;
+  bool Receive(pmd::FrameSink take) override;
   void Transmit(std::span<rte_mbuf*> frames) override { pmd::FreeFrames(frames); }
 
  private:
   void ResolveRemote(const pmd::RouteQuery& query, RouteCallback done) override;
 
-  pmd::FramePool* pool_;
   std::deque<std::vector<uint8_t>> arrivals_;
 };
 

@@ -7,10 +7,6 @@
 #include "pmd/ipc/os/clock.h"
 #include "pmd/net/interface_network.h"
 #include "pmd/net/ip_host.h"
-#include "pmd/net/ipv4_id.h"
-#include "roce/mix.h"
-#include "roce/wire/frame_builder.h"
-#include "roce/wire/icrc.h"
 
 namespace uroce::pmd {
 namespace {
@@ -207,37 +203,6 @@ TEST(NeighbourQueueTest, AsksOnceForManyRoutesAndRefusesTooMany) {
   loop.RunOnce(Now());
   EXPECT_EQ(solicitations, 1);
   EXPECT_EQ(results, (std::map<int, size_t>{{0, NeighbourQueue::kMaxWaiting}, {ENOBUFS, 1}}));
-}
-
-// The datagram that a UDP socket lets us rebuild of one that was sent with this id.
-Frame ReceivedWithoutId(uint16_t id, size_t payload_bytes) {
-  Frame frame = roce::BuildFrame({.source = Ip("10.0.0.1"), .destination = Ip("10.0.0.2")},
-                                 {.opcode = 0x04}, Frame(payload_bytes, 0x5A));
-  roce::Store16(&frame[roce::kEthernetBytes + 4], id);
-  roce::SealFrame(frame);
-  roce::Store16(&frame[roce::kEthernetBytes + 4], 0);
-  return frame;
-}
-
-TEST(Ipv4IdTest, IsRecoveredFromTheIcrc) {
-  for (uint64_t seed = 0; seed < 200; ++seed) {
-    const auto id = static_cast<uint16_t>(seed == 0 ? 0 : roce::Mix(seed));
-    Frame frame = ReceivedWithoutId(id, roce::Mix(~seed) % 4097);
-    ASSERT_TRUE(RecoverIpv4Id(std::span(frame).subspan(roce::kEthernetBytes)));
-    EXPECT_EQ(roce::Load16(&frame[roce::kEthernetBytes + 4]), id);
-    roce::Packet packet;
-    ASSERT_EQ(roce::ParseFrame(frame, packet), roce::ParseResult::kOk);
-    EXPECT_TRUE(roce::HasValidIcrc(packet));
-  }
-}
-
-TEST(Ipv4IdTest, DoesNotExplainAFlippedBit) {
-  const Frame sound = ReceivedWithoutId(0x1234, 256);
-  for (size_t bit = 0; bit < 8 * 256; ++bit) {
-    Frame frame = sound;
-    frame[frame.size() - 1 - bit / 8] ^= static_cast<uint8_t>(1 << bit % 8);
-    EXPECT_FALSE(RecoverIpv4Id(std::span(frame).subspan(roce::kEthernetBytes))) << "bit " << bit;
-  }
 }
 
 }  // namespace

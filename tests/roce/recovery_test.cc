@@ -323,10 +323,10 @@ TEST_F(Links, AreSharedInTurnsAndBursts) {
     Connect({.qp = number});
     Post(Op::kWrite, 100 * kMtu);
   }
-  adapter_.Transmit(3 * Scheduler::kPacketsPerTurn);
-  ASSERT_EQ(link_.frames.size(), 3 * Scheduler::kPacketsPerTurn);
+  adapter_.Transmit(3 * Link::kShortTurn);
+  ASSERT_EQ(link_.frames.size(), 3 * Link::kShortTurn);
   for (uint32_t i = 0; i < link_.frames.size(); ++i) {
-    EXPECT_EQ(link_.frames[i].qp, kQp + i / Scheduler::kPacketsPerTurn % 2);
+    EXPECT_EQ(link_.frames[i].qp, kQp + i / Link::kShortTurn % 2);
   }
 }
 

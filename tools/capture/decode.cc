@@ -315,6 +315,7 @@ class Decoder {
       return kRoce;
     }
     if (packet.datagram.size() < bth_offset + roce::kBthBytes) return kRoceWithoutBth;
+    if (packet.datagram.size() < ip_bytes && AwaitsOffload(from_ip)) Note(Flaw::kCutBatch);
     ReadTransport(packet.datagram.subspan(bth_offset), ip_bytes - bth_offset);
     const bool locatable = frame_.flaw == Flaw::kNone || frame_.flaw >= Flaw::kUdpLength;
     if (locatable && packet.datagram.size() == ip_bytes &&
@@ -323,6 +324,13 @@ class Decoder {
       frame_.icrc = roce::HasValidIcrc(packet) ? Icrc::kValid : zero ? Icrc::kZero : Icrc::kInvalid;
     }
     return kRoce;
+  }
+
+  // Until the offloads have run, a UDP checksum covers only the addresses and the length.
+  bool AwaitsOffload(Bytes from_ip) const {
+    const Bytes addresses = from_ip[0] >> 4 == 4 ? from_ip.subspan(12, 8) : from_ip.subspan(8, 32);
+    return Load16(&rest_[6]) ==
+           roce::OnesComplementSum(addresses, roce::kProtocolUdp + Load16(&rest_[4]));
   }
 
   void ReadTransport(Bytes captured, size_t wire_bytes) {
@@ -370,6 +378,9 @@ std::string_view Describe(Flaw flaw) {
       return "the datagram is a fragment";
     case Flaw::kIpLength:
       return "the IP length is more than the frame holds";
+    case Flaw::kCutBatch:
+      return "the snap length cut what may be several frames that the kernel had yet to separate; "
+             "capture whole frames, or turn the link's offloads off";
     case Flaw::kUdpLength:
       return "the UDP length disagrees with the IP length";
     case Flaw::kTooShort:

@@ -14,6 +14,7 @@ enum class Flaw : uint8_t {
   kIpOptions,  // IPv4 options or an IPv6 extension header.
   kFragment,   // The first fragment of a datagram.
   kIpLength,   // The IP length is more than the frame had on the wire.
+  kCutBatch,   // The snap length cut what may be a batch, as its UDP checksum is unfinished.
   kUdpLength,  // The UDP length disagrees with the IP length.
   kTooShort,   // No room for the opcode's headers, the padding and the ICRC.
   kUnaligned,  // What UDP carries is no multiple of four bytes.

@@ -1,6 +1,7 @@
 #include "tools/capture/reader.h"
 
 #include "absl/strings/str_cat.h"
+#include "roce/wire/batch.h"
 #include "tools/capture/mirror_filter.h"
 #include "tools/report/text.h"
 
@@ -15,11 +16,16 @@ struct Reader::State {
   std::unique_ptr<Records> records;
   Record record;
   Frame frame;
+  std::vector<uint8_t> batch_bytes;
+  std::optional<roce::Batch> batch;  // What is left of the last record.
   MirrorFilter mirror_filter;
   Census census;
   bool ended = false;
   bool includes_dropped = false;
 
+  bool NextRecord();
+  // Whether the record, which has just been decoded, holds several frames.
+  bool FindBatch();
   // Counts the record, and says whether to hand its frame out.
   bool Admit(const Decoded& decoded);
   std::string Problem() const {
@@ -27,6 +33,27 @@ struct Reader::State {
   }
   std::string WhyNoRoce() const;
 };
+
+// The frames of a batch share its number, which is the one that Wireshark shows.
+bool Reader::State::NextRecord() {
+  if (batch && !batch->empty()) {
+    record.bytes = batch->Take().bytes;
+    record.wire_bytes = static_cast<uint32_t>(record.bytes.size());
+    return true;
+  }
+  batch.reset();
+  if (!records->Next(record)) return false;
+  ++census.records;
+  return true;
+}
+
+bool Reader::State::FindBatch() {
+  if (batch || frame.icrc != Icrc::kInvalid) return false;
+  batch_bytes.assign(record.bytes.begin(), record.bytes.end());
+  batch = roce::Batch::In(batch_bytes, frame.packet.datagram.data() - record.bytes.data());
+  if (batch && !batch->FindPacketBytes()) batch.reset();
+  return batch.has_value();
+}
 
 bool Reader::State::Admit(const Decoded& decoded) {
   switch (decoded.content) {
@@ -121,11 +148,11 @@ void Reader::IncludeDropped() { state_->includes_dropped = true; }
 
 const Frame* Reader::Next() {
   State& s = *state_;
-  while (!s.ended && s.records->Next(s.record)) {
-    s.frame = {.number = ++s.census.records,
-               .time_ns = s.record.time_ns,
-               .wire_bytes = s.record.wire_bytes};
-    if (s.Admit(Decode(s.record, s.frame))) return &s.frame;
+  while (!s.ended && s.NextRecord()) {
+    s.frame = {
+        .number = s.census.records, .time_ns = s.record.time_ns, .wire_bytes = s.record.wire_bytes};
+    const Decoded decoded = Decode(s.record, s.frame);
+    if (!s.FindBatch() && s.Admit(decoded)) return &s.frame;
   }
   s.ended = true;
   return nullptr;

@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "pmd/ipc/os/hardware_roce.h"
 #include "pmd/ipc/os/shortage.h"
 #include "tools/command/commands.h"
 #include "tools/command/engine.h"
@@ -75,6 +76,11 @@ Problem TryInterface() {
   return Unless(CanOpenPacketSocket(), "needs CAP_NET_RAW: use sudo, or --udp instead");
 }
 
+Problem TryHardwareRoce() {
+  const auto found = pmd::FindHardwareRoce();
+  return found.empty() ? "" : found.begin()->second;
+}
+
 Problem TryHosts() {
   const pmd::Settings settings{.name = absl::StrCat("doctor-hosts-", getpid()), .hosts = 1};
   absl::StatusOr<Engine> engine = Engine::Join(settings, Engine::Stay::kUntilLeave);
@@ -92,7 +98,8 @@ Problem TryHugepages() {
 
 Problem TryVfio() {
   return Unless(access("/dev/vfio/vfio", R_OK | W_OK) == 0,
-                "`sudo modprobe vfio-pci`, then bind the NIC with dpdk-devbind.py");
+                "`sudo modprobe vfio-pci`, then bind the NIC with dpdk-devbind.py, unless its "
+                "driver is mlx4, mlx5 or mana");
 }
 
 struct Check {
@@ -107,6 +114,7 @@ constexpr Check kChecks[] = {
     {"librdmacm", TryRdmaCmLibrary},
     {"--udp", TryUdp},
     {"--iface", TryInterface},
+    {"RoCE packets reach the kernel, for --udp and --iface", TryHardwareRoce},
     {"namespaces, for --hosts", TryHosts},
     {"hugepages, for --dpdk on a PCI NIC", TryHugepages},
     {"VFIO, for --dpdk on a PCI NIC", TryVfio},

@@ -6,6 +6,8 @@
 #include "pmd/ipc/control/rendezvous.h"
 #include "pmd/ipc/control/source_digest.h"
 #include "pmd/ipc/os/clock.h"
+#include "pmd/ipc/sockets/packet_sender.h"
+#include "pmd/ipc/sockets/udp_sender.h"
 
 namespace uroce::verbs_provider {
 namespace {
@@ -56,13 +58,19 @@ int Attachment::Attach(const std::string& engine_name) {
   notices.Reset(pmd::Channel(std::move(files[File::kNotices])));
   settings = *std::move(given);
   cores = CountCores();
-  through_engine = settings.HasWire() || !settings.BypassesEngine();
+  engine_sees_all = !settings.BypassesEngine();
   may_lose_frames = settings.HasWire() || !settings.faults.empty() || !settings.fabric.empty();
   keys = std::make_shared<SharedKeyTable>(RandomSeed());
   if (settings.nic.distinct_keys) keys->MakeKeysDistinct();
   board = pmd::BoardMapping(files[File::kBoard], std::move(files[File::kEngineBell]));
   qp_records = pmd::QpRecordTable(pmd::SharedMemory(files[File::kQpRecords]));
-  return board.valid() && qp_records.valid() ? 0 : ENOMEM;
+  if (!board.valid() || !qp_records.valid()) return ENOMEM;
+  if (settings.udp) wire_sender = std::make_unique<pmd::UdpSender>();
+  // With its own rights, so that the engine lends it none.
+  if (const uint32_t interface = board->wire.interface; interface != 0 && !engine_sees_all) {
+    wire_sender = pmd::PacketSender::Open(interface);
+  }
+  return 0;
 }
 
 }  // namespace uroce::verbs_provider

@@ -8,6 +8,7 @@
 #include "pmd/ipc/rings/board.h"
 #include "pmd/ipc/rings/qp_record_table.h"
 #include "pmd/ipc/settings/settings.h"
+#include "pmd/ipc/sockets/frame_sender.h"
 #include "roce/memory/key_table.h"
 #include "verbs_provider/runtime/engine_client.h"
 
@@ -19,6 +20,11 @@ struct Attachment {
   int Attach(const std::string& engine_name);
 
   bool dead() const { return failed.load(std::memory_order_relaxed); }
+  bool through_engine() const { return engine_sees_all || settings.HasWire(); }
+  // Null while frames have to go to the wire through the engine.
+  pmd::FrameSender* WireSender() const {
+    return !engine_sees_all && board->wire.open ? wire_sender.get() : nullptr;
+  }
 
   EngineClient engine;
   GuardedChannel notices;
@@ -30,9 +36,10 @@ struct Attachment {
   pmd::BoardMapping board;
   pmd::QpRecordTable qp_records{{}};
   std::shared_ptr<roce::KeyTable> keys;
+  std::unique_ptr<pmd::FrameSender> wire_sender;
 
   std::atomic<uint32_t> ethernet_mtu = 0;
-  std::atomic<bool> through_engine = false;
+  std::atomic<bool> engine_sees_all = false;  // For faults or a capture.
   std::atomic<bool> may_lose_frames = false;
   // The devices have failed, the engine has gone, or this is a forked child.
   std::atomic<bool> failed = false;

@@ -17,6 +17,11 @@ constexpr size_t kReleaseEveryBytes = 64 * 1024;
 constexpr roce::Duration kDcqcnPeriod = std::chrono::milliseconds(2);
 // A fabric's many programs wait long for a core, and its links smooth their bursts out.
 constexpr roce::Duration kFabricBurst = std::chrono::milliseconds(20);
+// A CNP that comes with a NAK stands alone, so there a ConnectX's own periods do.
+constexpr roce::DcqcnParameters::Periods kConnectXPeriods = {std::chrono::microseconds(1),
+                                                             std::chrono::microseconds(300)};
+// Less than a downlink holds.
+constexpr uint64_t kMostBytesInFlight = 4 << 20;
 
 }  // namespace
 
@@ -29,14 +34,16 @@ Datapath::Datapath(Attachment& attachment, uint32_t index, roce::Counters& count
       adapter_(host_, dma_, counters, attachment.keys) {
   AddInlet({}, pmd::Board::kEngineSlot, std::move(rings.downlink));
   ReadClock();
-  adapter_.SetCongestion(
-      {.dcqcn = {.alpha_period = kDcqcnPeriod, .increase_period = kDcqcnPeriod}});
+  adapter_.SetCongestion({.dcqcn = {.alpha_period = kDcqcnPeriod,
+                                    .increase_period = kDcqcnPeriod,
+                                    .after_loss = kConnectXPeriods}});
   if (const pmd::FabricPace& pace = attachment.pace; pace.line_rate > 0) {
     adapter_.SetCongestion({.cnp_interval = pace.cnp_interval,
                             .dcqcn = pace.dcqcn,
                             .line_rate = pace.line_rate,
                             .burst = kFabricBurst});
   }
+  if (port_.has_wire || !attachment.settings.faults.empty()) ExpectLoss();
   const pmd::Profile& nic = attachment.settings.nic;
   adapter_.SetQuirks({.long_datagram_fails = nic.long_datagram_fails,
                       .holds_early_sends = nic.early_post == pmd::EarlyPost::kHeld,
@@ -44,6 +51,14 @@ Datapath::Datapath(Attachment& attachment, uint32_t index, roce::Counters& count
   adapter_.SetLinkRate(nic.link_bits_per_second,
                        double{1} * nic.strict_ordering_share / pmd::Profile::kWholeShare);
   if (!port_.has_wire) dma_.copier().AllowStreaming();
+}
+
+// A peer's receive buffer is taken to be like this port's.
+void Datapath::ExpectLoss() {
+  if (!port_.attachment.settings.fabric.empty()) return;  // Its NICs are the scenario's.
+  const uint64_t buffer = port_.attachment.board->wire.receive_buffer_bytes;
+  adapter_.BoundBytesInFlight(buffer == 0 ? kMostBytesInFlight
+                                          : std::min(buffer / 5 * 4, kMostBytesInFlight));
 }
 
 void Datapath::ReadClock() {
@@ -109,7 +124,7 @@ bool Datapath::Receive(Inlet& inlet, size_t most) {
   if (count == 0) return false;
   // A send between two programs that poll wakes nobody, and is quicker with its ACK ahead. The
   // probe of a peer whose ACK timer has expired is echoed behind the ACKs that wait.
-  const bool wakes = is_write || port_.attachment.through_engine;
+  const bool wakes = is_write || port_.attachment.through_engine();
   Release(inlet, wakes && most != kEverything && outbound_.HasStagedAck() &&
                      policy_.OnRequests(port_.now, count));
   return true;
@@ -148,6 +163,7 @@ void Datapath::OnOtherRecord(const pmd::Record& record, roce::Packet& packet) {
     OnFrame(record.bytes, packet);
     adapter_.WithholdReceives(false);
   } else {
+    port_.borrows_xrc_targets = true;
     borrowed_.OnRecord(record);
   }
 }

@@ -45,6 +45,9 @@ class Datapath {
     return adapter_.HasBacklog() || port_.control_records_owed || borrowed_.HasWork();
   }
 
+  // From here on it bounds what is in flight.
+  void ExpectLoss();
+
   void AddInlet(pmd::LaneId writer, uint32_t writer_slot, pmd::RingReader ring);
   void RemoveInlet(pmd::LaneId writer);
   void OnLinkRefused(pmd::LaneId peer) { outbound_.OnLinkRefused(peer, adapter_); }

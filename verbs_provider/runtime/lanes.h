@@ -18,7 +18,7 @@ class Lanes {
   void Stop();
 
   // These three need no lock.
-  bool through_engine() const { return attachment_.through_engine; }
+  bool through_engine() const { return attachment_.through_engine(); }
   Lane& first() const { return *lanes_.front(); }
   std::span<const std::unique_ptr<Lane>> all() const { return {lanes_.data(), count_}; }
 

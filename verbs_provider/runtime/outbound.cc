@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/shortage.h"
+#include "pmd/ipc/sockets/udp_sender.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
@@ -22,9 +23,14 @@ void SayNoRing(const std::string& cause) {
 Outbound::Outbound(PortState& port, pmd::RingWriter uplink)
     : port_(port), uplink_outlet_(std::make_shared<Outlet>(std::move(uplink), port)) {
   links_.push_back(std::make_unique<PeerLink>(port_, pmd::LaneId{}, uplink_outlet_));
+  if (port_.has_wire) {
+    links_.push_back(std::make_unique<PeerLink>(port_, pmd::LaneId{}, uplink_outlet_, true));
+  }
 }
 
 PeerLink& Outbound::LinkTo(const roce::Path& path, uint32_t destination_qp) {
+  // Only the engine knows the groups and the interfaces.
+  if (port_.has_wire && !path.local && !pmd::NeedsScope(path.envelope)) return *links_[1];
   const roce::QpRecord* peer =
       path.local ? port_.attachment.qp_records.Find(destination_qp) : nullptr;
   if (peer == nullptr || peer->fate != roce::QpRecord::Fate::kOpen || peer->device != path.device) {

@@ -16,8 +16,15 @@ constexpr roce::Duration kDatagramPatience = std::chrono::milliseconds(500);
 
 }  // namespace
 
-void Outlet::Commit(size_t bytes, FrameKind kind, uint32_t source_qp) {
+void Outlet::Commit(roce::MutableBytes frame, FrameKind kind, uint32_t source_qp, bool for_wire) {
+  const size_t bytes = frame.size();
   ring_.Commit(pmd::RecordKind::kFrame, source_qp, bytes);
+  if (for_wire && !port_.borrows_xrc_targets) {
+    wire_frames_.push_back(frame);
+    wire_sources_.push_back(source_qp);
+  } else {
+    needs_reader_ = true;
+  }
   if (kind == FrameKind::kOneSided) needed_ = pmd::Attention::kOneSided;
   last_ack_qp_ = kind == FrameKind::kAcknowledgement ? source_qp : 0;
   last_ack_position_ = ring_.last_record();
@@ -29,7 +36,35 @@ roce::MutableBytes Outlet::StagedAck(uint32_t source_qp) {
   return {frame, frame != nullptr ? last_ack_bytes_ : 0};
 }
 
+// The frames stay staged meanwhile, so the engine sends them if this process dies.
+[[gnu::noinline]] bool Outlet::SendStagedFrames() {
+  pmd::FrameSender* sender = port_.attachment.WireSender();
+  // They must not overtake what the engine has yet to send.
+  if (needs_reader_ || sender == nullptr || !ring_.IsRead()) return false;
+  const int errno_before = errno;
+  const size_t sent = sender->Send(wire_frames_, port_.counters);
+  errno = errno_before;
+  port_.counters.Add(roce::Counter::kWireTxFrames, sent);
+  port_.attachment.board->wire.frames_sent_directly.fetch_add(sent, std::memory_order_relaxed);
+  if (sent == 0) return false;
+  ring_.Unstage();
+  last_ack_qp_ = 0;
+  for (size_t i = sent; i < wire_frames_.size(); ++i) {
+    Write({pmd::RecordKind::kFrame, wire_sources_[i], wire_frames_[i]});
+  }
+  return sent == wire_frames_.size();
+}
+
 void Outlet::Flush() {
+  if (!wire_frames_.empty()) {
+    if (SendStagedFrames()) {
+      port_.woke_reader = true;  // The system call has cost as much.
+      needed_ = pmd::Attention::kAnything;
+    }
+    wire_frames_.clear();
+    wire_sources_.clear();
+  }
+  needs_reader_ = false;
   if (!ring_.Publish()) return;
   port_.woke_reader = port_.attachment.board.BellOf(ring_.reader_slot())
                           .Ring(std::exchange(needed_, pmd::Attention::kAnything));
@@ -72,15 +107,25 @@ uint8_t* PeerLink::Reserve(size_t bytes, FrameKind kind) {
       ExceedsMtu(bytes, source_qp)) {
     return port_.counters.Add(roce::Counter::kDropOversize);
   }
-  if (Seals()) roce::SealFrame({reserved_, bytes});
-  outlet_->Commit(bytes, kind, source_qp);
+  if (Seals()) Seal({reserved_, bytes}, kind, source_qp);
+  outlet_->Commit({reserved_, bytes}, kind, source_qp, to_wire_);
+}
+
+[[gnu::noinline]] void PeerLink::Seal(roce::MutableBytes frame, FrameKind kind,
+                                      uint32_t source_qp) const {
+  roce::SealFrame(frame);
+  if (kind != FrameKind::kAcknowledgement || !to_wire_) return;
+  if (roce::QpRecord* record = port_.attachment.qp_records.Find(source_qp)) {
+    std::ranges::copy(frame, record->last_ack.begin());
+    record->last_ack_bytes = static_cast<uint8_t>(frame.size());
+  }
 }
 
 bool PeerLink::ExtendAck(uint32_t source_qp, roce::Psn psn, uint32_t msn) {
   const roce::MutableBytes ack = outlet_->StagedAck(source_qp);
   if (ack.empty()) return false;
   roce::RenumberAck(ack, psn, msn);
-  if (Seals()) roce::SealFrame(ack);
+  if (Seals()) Seal(ack, FrameKind::kAcknowledgement, source_qp);
   return true;
 }
 

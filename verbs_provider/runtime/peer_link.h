@@ -19,7 +19,8 @@ struct PortState {
   roce::Time now{};
   bool explained_oversize = false;
   bool control_records_owed = false;
-  bool woke_reader = false;  // With the last frames that were published.
+  bool borrows_xrc_targets = false;  // The engine must then see its responses.
+  bool woke_reader = false;          // With the last frames that were published.
   std::array<uint8_t, roce::kMaxFrameBytes> discarded{};
 };
 
@@ -32,11 +33,16 @@ class Outlet {
   uint8_t* Reserve(size_t bytes, bool urgent) {
     return ring_.Reserve(bytes, urgent ? ring_.capacity() : data_limit());
   }
-  void Commit(size_t bytes, roce::FrameKind kind, uint32_t source_qp);
+  // A frame that is `for_wire` concerns the engine only on its way there.
+  void Commit(roce::MutableBytes frame, roce::FrameKind kind, uint32_t source_qp, bool for_wire);
   // The last frame if it is a staged ACK from that QP, or nothing.
   roce::MutableBytes StagedAck(uint32_t source_qp);
   bool HasStagedAck() { return last_ack_qp_ != 0 && ring_.Amend(last_ack_position_) != nullptr; }
-  bool Write(const pmd::Record& record) { return ring_.Write(record, ring_.capacity()); }
+  bool Write(const pmd::Record& record) {
+    needs_reader_ = true;
+    return ring_.Write(record, ring_.capacity());
+  }
+  // Frames for the wire go there from here if they can, and all else to the ring's reader.
   void Flush();
   // Takes on the records of an outlet that has found no reader, as far as they fit.
   void Inherit(Outlet&& unread);
@@ -47,9 +53,14 @@ class Outlet {
 
  private:
   size_t data_limit() const { return ring_.capacity() - ring_.capacity() / 16; }
+  // Returns whether they have all gone.
+  bool SendStagedFrames();
 
   pmd::RingWriter ring_;
   PortState& port_;
+  bool needs_reader_ = false;  // Some staged record is not among these:
+  std::vector<roce::MutableBytes> wire_frames_;
+  std::vector<uint32_t> wire_sources_;
   pmd::Attention needed_ = pmd::Attention::kAnything;
   uint32_t last_ack_qp_ = 0;
   uint64_t last_ack_position_ = 0;
@@ -74,11 +85,16 @@ class DeadEnd : public roce::Link {
   PortState& port_;
 };
 
-// The way to one local lane, or, for kEngineId, to everything else.
+// The way to one local lane, or, for kEngineId, to the wire or to everything else.
 class PeerLink : public roce::Link {
  public:
-  PeerLink(PortState& port, pmd::LaneId peer, std::shared_ptr<Outlet> outlet)
-      : port_(port), peer_(peer), outlet_(std::move(outlet)) {}
+  // A long turn fills whole batches.
+  PeerLink(PortState& port, pmd::LaneId peer, std::shared_ptr<Outlet> outlet, bool to_wire = false)
+      : Link(to_wire ? roce::kMaxBatchPackets : kShortTurn),
+        port_(port),
+        peer_(peer),
+        to_wire_(to_wire),
+        outlet_(std::move(outlet)) {}
 
   Outlet& outlet() const { return *outlet_; }
   pmd::LaneId peer() const { return peer_; }
@@ -98,12 +114,14 @@ class PeerLink : public roce::Link {
   bool SendControlRecords();
 
  private:
-  // Here a frame is still in the cache, and the engine is what limits the wire's rate.
+  // Here a frame is still in the cache.
   bool Seals() const { return peer_.process == pmd::kEngineId && port_.has_wire; }
+  void Seal(roce::MutableBytes frame, roce::FrameKind kind, uint32_t source_qp) const;
   bool ExceedsMtu(size_t bytes, uint32_t source_qp);
 
   PortState& port_;
   const pmd::LaneId peer_;
+  const bool to_wire_;
   std::shared_ptr<Outlet> outlet_;
   uint8_t* reserved_ = nullptr;
 

@@ -7,6 +7,7 @@
 #include "pmd/ipc/rings/blames.h"
 #include "pmd/ipc/rings/doorbell.h"
 #include "pmd/ipc/rings/pause_records.h"
+#include "pmd/ipc/rings/wire_record.h"
 #include "roce/counters.h"
 
 namespace uroce::pmd {
@@ -22,6 +23,7 @@ struct Board {
   std::array<Doorbell::States, kMaxProcesses> doorbells;
   std::array<Counters, size_t{kMaxProcesses} * kMaxLanes> counters;
   PauseRecords pauses;
+  WireRecord wire;
   Blames blames;
   // How many calls each `fail=` fault has failed. Here the count outlasts a process that crashes.
   std::array<std::atomic<uint64_t>, 64> verb_strikes;

@@ -29,7 +29,7 @@ Ring::Ring(const Descriptor& file) : memory_(file) {
 bool RingWriter::Write(const Record& record, size_t limit) {
   uint8_t* to = Reserve(record.bytes.size(), limit);
   if (to == nullptr) return false;
-  std::copy(record.bytes.begin(), record.bytes.end(), to);
+  if (!record.bytes.empty()) std::memmove(to, record.bytes.data(), record.bytes.size());
   Commit(record.kind, record.tag, record.bytes.size());
   return true;
 }

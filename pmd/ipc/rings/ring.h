@@ -130,6 +130,13 @@ class RingWriter : public Ring {
     const bool staged = position == last_record_ && position >= published_ && position < staged_;
     return staged ? At(position) + kHeaderBytes : nullptr;
   }
+  // Whether the reader has released all that was published.
+  bool IsRead() {
+    if (consumed_ != published_) consumed_ = control().consumed.load(std::memory_order_acquire);
+    return consumed_ == published_;
+  }
+  // Takes back what is staged. Records that are then committed again may be moved up.
+  void Unstage() { control().staged.store(staged_ = published_, std::memory_order_release); }
   // As of the last time that the ring seemed full.
   uint64_t consumed() const { return consumed_; }
 

@@ -19,6 +19,7 @@ namespace {
 
 constexpr uint32_t kMinEthernetMtu = roce::kMinPathMtu + roce::kMtuHeaderAllowance;
 constexpr uint32_t kMaxEthernetMtu = 65535;
+constexpr uint32_t kMinSnapLength = roce::kMaxEnvelopeBytes + roce::kMaxTransportHeaderBytes;
 constexpr size_t kMaxValueBytes = PATH_MAX - 1;
 constexpr size_t kMaxListValueBytes = 256;
 constexpr size_t kMaxListValues = 32;
@@ -102,6 +103,9 @@ constexpr Option kOptions[] = {
     {"seed", &Settings::seed, "N", "Repeat the faults of an earlier run",
      CheckNumber<0, std::numeric_limits<uint64_t>::max()>},
     {"pcap", &Settings::pcap, "FILE", "Record every frame"},
+    {"pcap-snaplen", &Settings::pcap_snaplen, "N",
+     "Record only the first N bytes of each frame; 128 hold its headers",
+     CheckNumber<kMinSnapLength, UINT16_MAX>},
     {"via-engine", &Settings::via_engine, "", "Send local frames through the engine too"},
     {"real-timeouts", &Settings::real_timeouts, "",
      "Let ACK timers run while a local peer is stopped"},
@@ -177,6 +181,9 @@ std::string CheckCombination(const Settings& settings) {
   }
   if (settings.dpdk.empty() && !(settings.ips.empty() && settings.gateways.empty())) {
     return "--ip and --gateway go with --dpdk: other ports use the kernel's addresses and routes";
+  }
+  if (settings.pcap_snaplen && settings.pcap.empty()) {
+    return "--pcap-snaplen shortens the frames of a capture: add --pcap FILE";
   }
   if (!settings.dpdk.empty() && settings.ips.empty()) {
     return "--dpdk needs an address for its port: add --ip ADDR/LEN";

@@ -35,6 +35,7 @@ struct Settings {
   std::vector<std::string> faults;
   std::optional<uint64_t> seed;
   std::string pcap;  // An absolute path.
+  std::optional<uint32_t> pcap_snaplen;
   bool via_engine = false;
   bool real_timeouts = false;  // ACK timers run even while a local peer is stopped.
   bool no_mtu_negotiation = false;
