@@ -1,7 +1,6 @@
 #include "roce/wire/batch.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "roce/wire/icrc.h"
 
@@ -51,7 +50,7 @@ std::optional<Batch> Batch::In(MutableBytes frame, size_t ip_offset) {
 
 void Batch::SetPacketBytes(size_t bytes) {
   if (bytes > 0) packet_bytes_ = bytes;
-  id_is_a_guess_ = true;
+  id_is_known_ = false;
 }
 
 bool Batch::FindPacketBytes() {
@@ -107,13 +106,25 @@ Batch::Frame Batch::Take() {
   if (is_one_right_frame_) return {frame, true};
 
   const MutableBytes datagram = WriteHeaders(frame.data(), bytes, id_);
-  const bool may_recover = std::exchange(id_is_a_guess_, true) && ipv4_;
-  const bool right =
-      IsPacketSize(bytes) &&
-      (may_recover ? RecoverIpv4Id(datagram)
-                   : ComputeIcrc(datagram) == LoadRaw<uint32_t>(frame.last(kIcrcBytes).data()));
+  const bool right = IsPacketSize(bytes) && IsRightWithPossibleId(frame.data(), datagram);
+  // A damaged first packet tells no id.
+  id_is_known_ |= right;
+  is_first_ = false;
   id_ = Load16(&datagram[4]) + 1;
   return {frame, right};
+}
+
+// Segmentation counts the ids up. But receive offload also merges frames that all have one id, and
+// those of several batches, each of which counts from 0.
+bool Batch::IsRightWithPossibleId(uint8_t* frame, MutableBytes datagram) const {
+  if (!ipv4_ || (is_first_ && id_is_known_)) {
+    return ComputeIcrc(datagram) == LoadRaw<uint32_t>(datagram.last(kIcrcBytes).data());
+  }
+  if (!RecoverIpv4Id(datagram)) return false;
+  const uint16_t id = Load16(&datagram[4]);
+  if (!id_is_known_ || static_cast<uint16_t>(id_ - id) <= 1 || id < kMaxBatchPackets) return true;
+  WriteHeaders(frame, datagram.size() - ip_and_udp_bytes(), id_);
+  return false;
 }
 
 }  // namespace uroce::roce

@@ -42,6 +42,7 @@ class Batch {
   // Writes the headers of a packet with that many bytes, and returns the datagram.
   MutableBytes WriteHeaders(uint8_t* frame, size_t packet_bytes, uint16_t id) const;
   bool EndsInRightIcrc(Bytes packet, uint16_t id) const;
+  bool IsRightWithPossibleId(uint8_t* frame, MutableBytes datagram) const;
   size_t ip_and_udp_bytes() const { return header_bytes_ - ip_offset_; }
 
   std::array<uint8_t, kMostHeaderBytes> headers_;
@@ -51,9 +52,9 @@ class Batch {
   uint16_t ipv4_sum_of_the_rest_ = 0;  // All but its length, id and checksum.
   MutableBytes rest_;
   size_t packet_bytes_ = 0;
-  uint16_t id_ = 0;
-  // Segmentation counts the ids up, but receive offload may merge frames whatever their ids.
-  bool id_is_a_guess_ = false;
+  uint16_t id_ = 0;  // Of the next packet, if they count up.
+  bool id_is_known_ = true;
+  bool is_first_ = true;
   bool is_one_right_frame_ = false;
 };
 

@@ -1,8 +1,11 @@
-// The frames that the engine reads for itself on a port that DPDK owns.
+// The frames that the engine reads for itself on a port: those of its own host, and batches.
 
 #include <netinet/in.h>
 
 #include "pmd/net/ip_host.h"
+#include "roce/wire/batch.h"
+#include "roce/wire/frame_builder.h"
+#include "roce/wire/icrc.h"
 #include "roce/wire/pause.h"
 #include "tests/fuzz/frames.h"
 #include "tests/fuzz/fuzzers.h"
@@ -30,6 +33,22 @@ void MendIcmpChecksum(roce::MutableBytes frame) {
   roce::Store16(&message[2], ~roce::OnesComplementSum(message, pseudo_header));
 }
 
+// Returns whether it held a sound frame.
+bool TakeApart(std::vector<uint8_t> frame, uint8_t packet_bytes) {
+  std::optional<roce::Batch> batch = roce::Batch::In(frame, kIpAt);
+  if (!batch) return false;
+  packet_bytes % 2 == 0 ? batch->SetPacketBytes(packet_bytes) : void(batch->FindPacketBytes());
+  bool any = false;
+  while (!batch->empty()) {
+    const auto [bytes, icrc_is_right] = batch->Take();
+    roce::Packet packet;
+    if (!icrc_is_right || roce::ParseFrame(bytes, packet) != roce::ParseResult::kOk) continue;
+    Require(roce::HasValidIcrc(packet), "a batch passed a wrong ICRC as right");
+    any = true;
+  }
+  return any;
+}
+
 }  // namespace
 
 bool FuzzHostFrames(Input input) {
@@ -44,6 +63,7 @@ bool FuzzHostFrames(Input input) {
     std::vector<uint8_t> frame(given.begin(), given.end());
     MendChecksums(frame);
     MendIcmpChecksum(frame);
+    answered |= !frame.empty() && TakeApart(frame, frame.front());
     answered |= roce::ParsePauseFrame(frame).has_value();
     if (const auto ethernet = pmd::EthernetFrame::Parse(frame)) host.Receive({}, *ethernet);
   }
@@ -61,6 +81,8 @@ Seeds HostFrameSeeds() {
     neighbour.Solicit({roce::kNoVlan, *roce::Gid::Parse(address)});
   }
   add(roce::BuildPauseFrame(kHostMac, {.priorities = 8}));
+  add(roce::BuildFrame({roce::Gid::FromIpv4(0xC0000202), roce::Gid::FromIpv4(0xC0000201)},
+                       {.opcode = 0x04}, std::array<uint8_t, 64>{}));
   // A ping. Its checksums are mended on the way in.
   add(AsBytes(AsString(kHostMac) + std::string(6, 2) +
               Choices({8, 0, 0x45, 0, 0, 28, 0, 0, 0, 0, 64, 1, 0, 0, 192, 0, 2, 2, 192, 0, 2, 1}) +

@@ -1,6 +1,5 @@
 """--iface: two engines in network namespaces that veth joins."""
 
-import json
 import re
 
 import pytest
@@ -40,11 +39,6 @@ def ci(*values):
     return pytest.param(*values, marks=pytest.mark.ci)
 
 
-def received_frames(end):
-    text = end.host.run("ip", "-json", "-stats", "link", "show", end.iface).stdout
-    return json.loads(text)[0]["stats64"]["rx"]["packets"]
-
-
 def port_of(engine):
     """The state, active MTU and GIDs that ibv_devinfo shows."""
     text = engine.run("ibv_devinfo", "-v").stdout
@@ -61,9 +55,9 @@ def test_checked_data_crosses_the_veth(pairs, module_lab, mtu, family):
     assert port_of(pair.a)[1] == path_mtu
     pair.run(f"{module_lab.built(CHECKER)} --gid-index {{gid}} --mtu {path_mtu} --count 200",
              family, port_option="--port")
-    before = received_frames(pair.link.a)
+    before = pair.a.counters()["wire_rx_frames"]
     pair.run(f"ibv_rc_pingpong -g {{gid}} -e -m {path_mtu} -s 1048576 -n 3", family)
-    assert received_frames(pair.link.a) - before >= 3 * 1048576 // path_mtu
+    assert pair.a.counters()["wire_rx_frames"] - before >= 3 * 1048576 // path_mtu
     assert pair.a.counters()["drop_bad_icrc"] == pair.b.counters()["drop_bad_icrc"] == 0
 
 

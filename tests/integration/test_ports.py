@@ -212,9 +212,9 @@ def test_a_group_is_joined_through_the_kernel_and_heard(lab, port):
 
 @ci
 @pytest.mark.parametrize("family", ["ipv4", "ipv6"])
-def test_iface_needs_only_cap_net_raw_and_little_locked_memory(lab, family):
+def test_iface_needs_only_cap_net_raw_and_no_locked_memory(lab, family):
     link = lab.link()
-    limited = ["prlimit", "--memlock=200000", "setpriv", "--bounding-set=-all,+net_raw"]
+    limited = ["prlimit", "--memlock=0", "setpriv", "--bounding-set=-all,+net_raw"]
     host = dataclasses.replace(link.b.host, prefix=[*link.b.host.prefix, *limited])
     rping(link.a.engine().up(), getattr(link.a, family), host.engine("--iface", link.b.iface).up())
 
@@ -223,9 +223,7 @@ def test_iface_needs_only_cap_net_raw_and_little_locked_memory(lab, family):
 @pytest.mark.parametrize("options", ["--iface {iface}", "--udp"])
 def test_frames_that_overflow_the_port_are_counted(lab, options):
     link = lab.link(4200)
-    limited = ["prlimit", "--memlock=1000000", "setpriv", "--bounding-set=-all,+net_raw"]
-    host = dataclasses.replace(link.a.host, prefix=[*link.a.host.prefix, *limited])
-    engine = host.engine(*options.format(iface=link.a.iface).split()).up()
+    engine = link.a.host.engine(*options.format(iface=link.a.iface).split()).up()
     pid = int(engine.status()["pid"])
     sent = 10000
     os.kill(pid, signal.SIGSTOP)
@@ -313,10 +311,19 @@ class TestRefusals:
         assert words in \
             self.refusal(lab.unprivileged(end.host), *options.format(iface=end.iface).split())
 
-    def test_no_locked_memory(self, end):
-        limited = ["prlimit", "--memlock=0", "setpriv", "--bounding-set=-ipc_lock"]
-        host = dataclasses.replace(end.host, prefix=[*end.host.prefix, *limited])
-        assert "ulimit -l" in self.refusal(host, "--iface", end.iface)
+    def test_a_nic_whose_own_roce_is_on(self, lab, end):
+        attributes = "/sys/class/infiniband/mlx5_0/ports/1/gid_attrs"
+        script = f"""mount -t tmpfs none /sys/class
+            mkdir -p {attributes}/types {attributes}/ndevs /sys/class/0000:3b:00.0
+            echo RoCE v2 >{attributes}/types/1; echo {end.iface} >{attributes}/ndevs/1
+            ln -s ../../0000:3b:00.0 /sys/class/infiniband/mlx5_0/device
+            ln -s mlx5_core /sys/class/0000:3b:00.0/driver; exec "$@" """
+        host = dataclasses.replace(
+            end.host, prefix=[*end.host.prefix, "unshare", "-m", "sh", "-ec", script, "sh"])
+        cure = "devlink dev param set pci/0000:3b:00.0 name enable_roce value false"
+        assert cure in self.refusal(host, "--iface", end.iface)
+        assert cure in self.refusal(host, "--udp")
+        assert cure in host.uroce("doctor").stdout
 
     def test_a_second_engine_on_one_address(self, end):
         first = end.engine().up()

@@ -203,6 +203,27 @@ TEST_F(CongestionTest, ItCanBeTurnedOff) {
   EXPECT_EQ(counters_[Counter::kCnpsIgnored], 1);
 }
 
+// A ConnectX-5 sends a CNP with each NAK for a loss, in either order.
+TEST_F(CongestionTest, CnpsThatComeWithLossesCostLittle) {
+  adapter_.SetCongestion(
+      {.dcqcn = {.alpha_period = 2ms, .increase_period = 2ms, .after_loss = {{1us, 300us}}}});
+  const auto rate_after_a_cnp_each_millisecond = [this](bool with_naks) {
+    Connect({.timeout = 0});
+    for (uint32_t psn = 0; psn < 20; ++psn) {
+      Post(SendOpcode::kWrite, 8);
+      PacketsWithin(1ms);
+      if (psn % 2 == 0) InjectCnp();
+      if (with_naks) Inject(Nak(NakCode::kSequence, psn));
+      if (psn % 2 == 1) InjectCnp();
+      Inject(Ack(psn));
+      Completions();
+    }
+    return qp_->paced_rate();
+  };
+  EXPECT_GT(rate_after_a_cnp_each_millisecond(true), 20e9);
+  EXPECT_LT(rate_after_a_cnp_each_millisecond(false), 1e9);
+}
+
 TEST_F(CongestionTest, OnlyThePeerCanSlowAQp) {
   Connect();
   InjectCnp(0xC0000203);

@@ -33,7 +33,8 @@ WorkloadShape ShapeFor(uint64_t seed) {
                                        "rate=5G,queue=32KiB,mark=16KiB",
                                        "loss,op=nak+rnr-nak,retry=0"};
   uint64_t draw = roce::Mix(seed);
-  WorkloadShape shape{.operations = draw % 16 == 0 ? 48U : 12U};
+  WorkloadShape shape{.operations = draw % 16 == 0 ? 48U : 12U,
+                      .bounds_bytes_in_flight = seed % 2 == 1};
   for (const std::string& spec : kSpecs) {
     if ((draw = roce::Mix(draw)) % 6 == 0) shape.more_faults.push_back(spec);
   }

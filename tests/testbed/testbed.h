@@ -25,6 +25,9 @@ class Testbed {
   // The tap sees each frame as it arrives, so after any fault.
   explicit Testbed(const TestbedConfig& config, Tap tap = {});
 
+  void BoundBytesInFlight() {
+    for (fabric::Nic& nic : nics_) nic.adapter().BoundBytesInFlight(roce::PeerWindows::kLeastBytes);
+  }
   // For a new QP on that host, which talks to the other.
   QpPlace PlaceOn(uint32_t host);
 

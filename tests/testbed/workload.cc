@@ -354,6 +354,7 @@ WorkloadResult RunWorkload(uint64_t seed, const Testbed::Tap& tap, const Workloa
   if (shape.only_those_faults) link.faults.clear();
   link.faults.insert(link.faults.end(), shape.more_faults.begin(), shape.more_faults.end());
   Testbed testbed(link, tap);
+  if (shape.bounds_bytes_in_flight) testbed.BoundBytesInFlight();
 
   const uint32_t mtu = roce::kMinPathMtu << seed % 5;
   WorkloadResult result;

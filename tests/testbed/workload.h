@@ -19,6 +19,7 @@ struct WorkloadShape {
   size_t operations = 48;  // In each direction of each connection: from 2 to Endpoint::kDepth.
   std::vector<std::string> more_faults;  // Besides loss, duplication, reordering and corruption.
   bool only_those_faults = false;
+  bool bounds_bytes_in_flight = false;  // As a live device does where frames can be lost.
 };
 
 // Runs mixed operations both ways over RC QPs that share a faulty link, across the PSN wrap, and

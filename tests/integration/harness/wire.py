@@ -44,6 +44,12 @@ def forged_write(ethernet: Any, link: Link, target: Any, size: int, ip: Mapping[
                  / (reth + b"\xff" * size))
 
 
+def turn_offloads_off(link: Link) -> None:
+    """The sender's kernel then cuts the batches, as it does for a NIC that cannot."""
+    for end in (link.a, link.b):
+        end.host.run("ethtool", "-K", end.iface, "tx", "off", "gso", "off", "gro", "off")
+
+
 def mac_of(end: End) -> str:
     text = end.host.run("ip", "-json", "link", "show", end.iface).stdout
     return str(json.loads(text)[0]["address"])

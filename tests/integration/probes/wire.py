@@ -16,7 +16,7 @@ def listen(wire):
     wire.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
     print("listening", file=sys.stderr, flush=True)
     for _ in range(MAX_FRAMES):
-        frame, notes, _, _ = wire.recvmsg(65536, 64)
+        frame, notes, _, _ = wire.recvmsg(1 << 17, 64)
         for _, _, note in notes:
             # The kernel takes a VLAN tag off before any socket sees the frame.
             status, tag = struct.unpack_from("I12xH", note)
