@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -15,6 +16,8 @@ from harness.wire import RcConnection, Tap, turn_offloads_off
 
 ci = pytest.mark.ci
 PORTS = ["iface", "udp"]
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+always_batches = pytest.mark.skipif(KERNEL < (6, 11), reason="this kernel refuses some batches")
 
 
 def engine_on(end, port, *options):
@@ -43,6 +46,7 @@ def check(lab, packets, snap=1 << 17):
     return lab.local.uroce("check", path, "--json").stdout
 
 
+@always_batches
 @pytest.mark.parametrize("port, family, options", [
     ("iface", "ipv4", []), ("udp", "ipv4", []),
     *(pytest.param(port, family, options, marks=ci) for port in PORTS
@@ -70,6 +74,7 @@ def test_each_frame_that_the_kernel_cuts_from_a_batch_is_right(lab, port, family
     assert decoded.stdout.split() == [str(packet["psn"]) for packet in packets]
 
 
+@always_batches
 @pytest.mark.parametrize("port", ["udp", pytest.param("iface", marks=ci)])
 def test_check_and_pcap_show_the_frames_of_a_batch_that_arrives_whole(lab, port):
     link = lab.link()

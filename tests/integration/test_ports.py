@@ -11,7 +11,7 @@ from scapy.layers.l2 import Dot1Q, Ether
 
 from harness import IS_ROOT, wait_until
 from harness.rdma_cm import run_pair
-from harness.wire import PYTHON, RcConnection, Tap, forged_write, inject, mac_of
+from harness.wire import PYTHON, RcConnection, Tap, forged_write, inject, mac_of, turn_offloads_off
 
 ci = pytest.mark.ci
 FAMILIES = ["ipv4", pytest.param("ipv6", marks=ci)]
@@ -70,6 +70,7 @@ def test_rping_through_a_router(lab, port, family):
 @ci
 def test_a_routes_mtu_and_hop_limit_are_used(lab):
     near, far = route(lab, mtu=9000)
+    turn_offloads_off(far)
     near.a.host.ip(f"route add {far.a.ipv4} via {near.b.ipv4} mtu 700 hoplimit 17")
     tap = Tap(lab, far.a)
     rping(far.a.engine().up(), far.a.ipv4, near.a.engine().up())
@@ -149,6 +150,7 @@ def test_dpdk_on_a_tap(lab):
 @pytest.mark.parametrize("server_port", ["udp", "iface"])
 def test_udp_needs_no_rights(lab, server_port, family):
     link = lab.link()
+    turn_offloads_off(link)
     server, client = engine_on(lab, link.a, server_port).up(), engine_on(lab, link.b, "udp").up()
     tap = Tap(lab, link.a)
     rping(server, getattr(link.a, family), client)

@@ -105,7 +105,7 @@ TEST(IcrcByDifference, IsTheOneThatSealingGives) {
   }
 }
 
-TEST(Batches, ComeApartIntoTheirFrames) {
+TEST(UdpBatches, ComeApartIntoTheirFrames) {
   for (uint64_t seed = 0; seed < 200; ++seed) {
     const size_t size = seed % 3 == 0 ? 256U << seed % 5 : Mix(seed) % 1025 * 4;
     const size_t count = 1 + Mix(seed + 1) % 15;
@@ -124,7 +124,7 @@ TEST(Batches, ComeApartIntoTheirFrames) {
   }
 }
 
-TEST(Batches, MayMergeOthersButHoldNoStrayId) {
+TEST(UdpBatches, MayMergeOthersButHoldNoStrayId) {
   std::vector<Octets> frames;
   for (const uint16_t id : std::initializer_list<uint16_t>{900, 901, 901, 0, 1, 0, 5000}) {
     frames.push_back(WithId(SendOf(Octets(64)), id));
@@ -134,7 +134,7 @@ TEST(Batches, MayMergeOthersButHoldNoStrayId) {
   EXPECT_EQ(found, frames);
 }
 
-TEST(Batches, LoseOnlyADamagedFrame) {
+TEST(UdpBatches, LoseOnlyADamagedFrame) {
   for (size_t damaged = 0; damaged < 3; ++damaged) {
     std::vector<Octets> frames;
     for (uint16_t i = 0; i < 3; ++i) frames.push_back(WithId(SendOf(Octets(256), i), i));
@@ -145,7 +145,7 @@ TEST(Batches, LoseOnlyADamagedFrame) {
   }
 }
 
-TEST(Batches, AreNotCutWhereAPayloadHoldsPackets) {
+TEST(UdpBatches, AreNotCutWhereAPayloadHoldsPackets) {
   const Octets inner = Merged(std::vector<Octets>(8, SendOf(Octets(48))));
   const Bytes payload = Bytes(inner).subspan(kEthernetBytes + kIpv4Bytes + kUdpBytes);
   std::vector<Octets> frames = {SendOf(payload), WithId(SendOf(payload, 1), 1)};

@@ -67,12 +67,13 @@ TEST_F(PeerWindowTest, QpsShareItInTurn) {
 
   // The QP that has waited goes before the one whose ACK makes the room.
   qp_ = first;
-  Post(SendOpcode::kWrite, 8);
+  PostStretches(SendOpcode::kWrite, 1);
   ExpectSilence();
   Inject(Ack(15));
   Expect({kReadRequest, {.psn = 16}});
-  Expect({kWriteOnly, {.psn = 32}});
   ExpectSilence();
+  Inject(Ack(31));
+  Expect({kWriteFirst, {.psn = 32}});
 }
 
 TEST_F(PeerWindowTest, AQpThatGetsNoAnswerSoonStopsHoldingOthersUp) {
