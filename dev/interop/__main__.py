@@ -20,11 +20,13 @@ from .conversations import Conversations
 from .differential import PROGRAMS, Differential
 from .guest import Guest, GuestLost
 from .network import Network
+from .pci import PciGuest, run_pci
 from .report import Report
 
 Session = Callable[[Lab, Network, Guest, Report], None]
 SUITES: dict[str, Session] = {"conform": suites.run_conform, "verbs": suites.run_verbs_tests,
-                              "python": suites.run_python_suite, "speed": speed.run_speed}
+                              "python": suites.run_python_suite, "speed": speed.run_speed,
+                              "pci": run_pci}
 HOME = BUILD / "interop"
 
 
@@ -58,8 +60,9 @@ def run_session(name: str, session: Session, stage: Stage, kernel: image.Image, 
         with Lab(stage) as lab:
             network = Network(lab)
             # DPDK needs more than the plain CPU has, but that one is emulated faster.
-            guest = Guest(lab, network.switch, kernel, "max" if name == "speed" else "qemu64",
-                          report.folder / f"{name}.console", seconds)
+            cpu = "max" if name in ("speed", "pci") else "qemu64"
+            guest = (PciGuest if name == "pci" else Guest)(
+                lab, network.switch, kernel, cpu, report.folder / f"{name}.console", seconds)
             print(f"{name}: Linux {guest.kernel} is up after {time.monotonic() - began:.0f} s",
                   flush=True)
             session(lab, network, guest, report)

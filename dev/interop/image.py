@@ -5,13 +5,14 @@ import re
 import shutil
 import subprocess
 import tempfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 INIT = Path(__file__).with_name("init.sh")
 # Soft-RoCE asks for its CRC by name, so no dependency leads to that module.
 MODULES = ["virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio", "9p", "crc32_generic",
-           "rdma_ucm", "rdma_rxe"]
+           "rdma_ucm", "rdma_rxe", "vfio_iommu_type1", "vfio_pci"]
 
 
 class NoKernel(Exception):
@@ -28,7 +29,7 @@ def prepare(package: str, cache: Path) -> Image:
     """Downloads the package, or the one that this metapackage stands for, the first time."""
     if not re.fullmatch(r"linux-image-[a-z0-9.+-]+", package):
         raise NoKernel(f"'{package}' is no kernel package: try linux-image-amd64")
-    folder = cache / package
+    folder = cache / f"{package}-{zlib.crc32(str(MODULES).encode()):08x}"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
