@@ -26,13 +26,14 @@ class Nic:
     name: str
     device: str  # QEMU's.
     slot: int
+    has_interrupts: bool = False
 
     @property
     def address(self) -> str:
         return f"0000:00:{self.slot:02x}.0"
 
 
-NICS = [Nic("virtio", "virtio-net-pci,disable-legacy=on,iommu_platform=on", 0x10),
+NICS = [Nic("virtio", "virtio-net-pci,disable-legacy=on,iommu_platform=on", 0x10, True),
         Nic("e1000e", "e1000e", 0x11), Nic("e1000", "e1000", 0x12)]
 SET_UP = """
 echo 128 > /proc/sys/vm/nr_hugepages
@@ -67,7 +68,7 @@ def run_pci(lab: Lab, network: Network, guest: Guest, report: Report) -> None:
         peer = network.stations["iface"]
         steps: dict[str, Callable[[], str]] = {
             "start": functools.partial(_start, guest, nic),
-            "idle": functools.partial(_idle, guest),
+            "idle": functools.partial(_idle, guest, nic),
             "soft-roce": functools.partial(_with_soft_roce, guest),
             "uroce": functools.partial(_with_uroce, guest, peer)}
         for name, step in steps.items():
@@ -85,7 +86,7 @@ def _start(guest: Guest, nic: Nic) -> str:
     return ""
 
 
-def _idle(guest: Guest) -> str:
+def _idle(guest: Guest, nic: Nic) -> str:
     """An engine that polls wakes a thousand times a second."""
     pid = re.findall(r"^pid +(\d+)", guest.run("uroce", "status").stdout, re.MULTILINE)[0]
 
@@ -95,7 +96,7 @@ def _idle(guest: Guest) -> str:
     before, began = wake_ups(), time.monotonic()
     time.sleep(2)
     rate = (wake_ups() - before) / (time.monotonic() - began)
-    assert rate < 50, f"the idle engine wakes {rate:.0f} times a second"
+    assert (rate < 50) == nic.has_interrupts, f"the idle engine wakes {rate:.0f} times a second"
     return f"{rate:.0f} wake-ups a second"
 
 

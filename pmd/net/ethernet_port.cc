@@ -37,6 +37,8 @@ absl::StatusOr<std::unique_ptr<EthernetPort>> EthernetPort::Probe(const std::str
 
 // DPDK has no way to ask whether a driver has receive interrupts.
 absl::Status EthernetPort::Start(FramePool& pool, uint32_t mtu, bool try_interrupt) {
+  // This driver throttles them to 60 a second, and on QEMU's NICs even those stay away.
+  if (std::string_view(InfoOf(id_).driver_name) == "net_e1000_em") try_interrupt = false;
   has_interrupt_ = try_interrupt && TryStart(pool, mtu, true) == 0;
   if (has_interrupt_) {
     has_interrupt_ = rte_eth_dev_rx_intr_enable(id_, 0) == 0;
