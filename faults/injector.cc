@@ -40,8 +40,8 @@ bool TakesAReceive(const roce::Packet& packet) {
 }
 
 bool ConcernsPacket(const Fault& fault, const Route& route, const roce::Packet& packet) {
-  const size_t packet_class = ClassOf(packet);
-  const bool is_request = !packet.info().Has(roce::kResponse) && packet_class != kCmClass &&
+  const size_t packet_class = ExactClassOf(packet);
+  const bool is_request = !packet.info().Has(roce::kResponse) && packet_class < kCmClass &&
                           packet_class != roce::kCnpOpcode;
   const FaultLimits& limits = fault.limits;
   if (limits.classes.any() ? !limits.classes[packet_class]
@@ -58,9 +58,9 @@ bool ConcernsPacket(const Fault& fault, const Route& route, const roce::Packet& 
       return route.to.local && TakesAReceive(packet) && !packet.info().Has(roce::kXrcEth);
     case kQpError:
     case kFatal:
-      return packet_class != kCmClass;
+      return packet_class < kCmClass;
     default:
-      return fault.kind != kFailVerb;
+      return !fault.ActsOnACall();
   }
 }
 
@@ -68,7 +68,8 @@ bool ConcernsPacket(const Fault& fault, const Route& route, const roce::Packet& 
 
 bool Fits(const FaultLimits& limits, const End& end) {
   const auto is_named = [&end](const std::string& process) {
-    return process == end.name || (end.pid != 0 && process == absl::StrCat(end.pid));
+    return process == end.name || (end.pid != 0 && process == absl::StrCat(end.pid)) ||
+           (end.namesake != 0 && process == absl::StrCat(std::string(end.name), ":", end.namesake));
   };
   return (limits.processes.empty() || std::ranges::any_of(limits.processes, is_named)) &&
          (limits.hosts.empty() || Has(limits.hosts, end.cluster_host)) &&

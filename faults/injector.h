@@ -19,6 +19,7 @@ struct End {
   uint32_t device = 0;
   uint32_t qp = 0;
   uint32_t cluster_host = 0;  // From 1.
+  uint32_t namesake = 0;      // It is the Nth process of its name, from 1.
 };
 
 // Where a frame belongs.

@@ -11,7 +11,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "roce/cm/messages.h"
 #include "roce/nearest_word.h"
+#include "roce/queues/completion.h"
 #include "roce/units.h"
 
 namespace uroce::faults {
@@ -29,7 +31,7 @@ constexpr double kMaxRate = 1e13;
 constexpr uint64_t kMaxQueueBytes = uint64_t{64} << 20;
 constexpr uint64_t kMaxBurst = 1'000'000;
 constexpr uint64_t kMaxDeviceIndex = 15;
-constexpr int kMaxFailingVerbs = 16;  // What one notice to a process holds.
+constexpr int kMaxCallFaults = 16;  // What one notice to a process holds.
 
 constexpr char kVerbs[] =
     "advise_mr alloc_dm alloc_mw alloc_null_mr alloc_parent_domain alloc_pd alloc_td attach_mcast "
@@ -37,7 +39,16 @@ constexpr char kVerbs[] =
     "dereg_mr destroy_ah destroy_cq destroy_qp destroy_srq detach_mcast free_dm get_srq_num "
     "memcpy_from_dm memcpy_to_dm modify_qp modify_srq open_device open_qp open_xrcd post_recv "
     "post_send post_srq_recv query_device query_port query_qp query_rt_values query_srq reg_dm_mr "
-    "reg_mr req_notify_cq rereg_mr resize_cq wr_complete";
+    "reg_mr req_notify_cq rereg_mr resize_cq wr_complete create_comp_channel get_cq_event poll_cq "
+    "rdma_accept rdma_bind_addr rdma_connect rdma_create_event_channel rdma_create_id "
+    "rdma_destroy_id rdma_disconnect rdma_get_cm_event rdma_init_qp_attr rdma_join_multicast "
+    "rdma_leave_multicast rdma_listen rdma_migrate_id rdma_notify rdma_reject rdma_resolve_addr "
+    "rdma_resolve_route rdma_set_option";
+
+// From kCmClass on, in the order of their attributes.
+constexpr const char* kCmNames[kPacketClasses - kCmClass] = {
+    "cm",     "cm-req",  "cm-mra",  "cm-rej",      "cm-rep",
+    "cm-rtu", "cm-dreq", "cm-drep", "cm-sidr-req", "cm-sidr-rep"};
 
 // Each reader of a value returns what is wrong with it, or nothing.
 
@@ -173,14 +184,15 @@ std::map<string, PacketClasses> OperationNames() {
   for (size_t opcode = 0; opcode < roce::kOpcodes.size(); ++opcode) {
     const roce::OpcodeInfo& info = roce::kOpcodes[opcode];
     if (info.message == roce::Message::kUnknown || opcode == roce::kCnpOpcode) continue;
-    names[absl::StrReplaceAll(absl::AsciiStrToLower(string(info.name)), {{"_", "-"}})].set(opcode);
+    names[NameOfClass(opcode)].set(opcode);
     names[info.Has(roce::kResponse) ? "response" : "request"].set(opcode);
     if (const char* group = GroupOf(info.message)) names[group].set(opcode);
   }
   names["response"].set(kNakClass).set(kRnrNakClass);
-  names["nak"].set(kNakClass);
-  names["rnr-nak"].set(kRnrNakClass);
-  names["cm"].set(kCmClass);
+  for (size_t other = kNakClass; other < kPacketClasses; ++other) {
+    names[NameOfClass(other)].set(other);
+    if (other > kCmClass) names["cm"].set(other);
+  }
   names["cnp"].set(roce::kCnpOpcode);
   return names;
 }
@@ -208,12 +220,46 @@ string ReadAddress(const string& text, Fault& fault) {
 string ReadVerb(const string& text, Fault& fault) {
   const Words verbs = absl::StrSplit(kVerbs, ' ');
   fault.verb = string(absl::StripSuffix(absl::StripPrefix(text, "ibv_"), "_ex"));
-  fault.error = ENOMEM;
+  if (fault.kind == kFailVerb) fault.error = ENOMEM;
   return std::ranges::count(verbs, fault.verb) > 0 ? "" : Unknown("verb", fault.verb, verbs);
+}
+
+string ReadSite(const string& text, Fault& fault) {
+  const auto [end, error] =
+      std::from_chars(text.data(), text.data() + text.size(), fault.limits.site, 16);
+  if (error == std::errc() && *end == '\0' && fault.limits.site != 0) return "";
+  return StrCat("'", text, "' is not a site: give the hex digits that `uroce explore` has printed");
+}
+
+string ReadStatus(const string& text, Fault& fault) {
+  using enum roce::WorkStatus;
+  std::map<string, int> names;
+  for (const roce::WorkStatus status :
+       {kLocalLength, kLocalQpOperation, kLocalProtection, kBadResponse, kRemoteInvalidRequest,
+        kRemoteAccess, kRemoteOperation, kRetryExceeded, kRnrRetryExceeded}) {
+    names[string(roce::NameOf(status))] = static_cast<int>(status);
+  }
+  return Choose("status", string(absl::StripPrefix(text, "IBV_WC_")), names, fault.error);
+}
+
+// Returns why the fault cannot act on its call, or nothing.
+string CheckCall(const Fault& fault) {
+  if (fault.verb.empty()) {
+    if (!fault.ActsOnACall()) return "";
+    return StrCat(NameOf(fault.kind), " needs a call to strike at, as in at=post_send");
+  }
+  if (fault.kind != kStatus || fault.verb == "post_send" || fault.verb == "wr_complete") return "";
+  if (fault.verb != "post_recv") return "status goes with at=post_send, wr_complete or post_recv";
+  const auto status = static_cast<roce::WorkStatus>(fault.error);
+  return status == roce::WorkStatus::kLocalLength || status == roce::WorkStatus::kLocalProtection
+             ? ""
+             : "the status of a receive is LOC_LEN_ERR or LOC_PROT_ERR";
 }
 
 string ReadErrno(const string& text, Fault& fault) {
   const std::map<string, int> names = {{"EACCES", EACCES},
+                                       {"EADDRINUSE", EADDRINUSE},
+                                       {"EADDRNOTAVAIL", EADDRNOTAVAIL},
                                        {"EAGAIN", EAGAIN},
                                        {"EBUSY", EBUSY},
                                        {"EFAULT", EFAULT},
@@ -239,7 +285,8 @@ constexpr uint32_t SetOf(Kinds... kinds) {
   return ((1U << static_cast<unsigned>(kinds)) | ...);
 }
 constexpr uint32_t kAll = (1U << kFaultKinds) - 1;
-constexpr uint32_t kOnFrames = kAll & ~SetOf(kLinkDown, kPowerOff, kFailVerb);
+constexpr uint32_t kOnCalls = SetOf(kStatus, kPause, kKill, kFailVerb);
+constexpr uint32_t kOnFrames = kAll & ~kOnCalls & ~SetOf(kLinkDown, kPowerOff);
 constexpr uint32_t kByChance = SetOf(kLoss, kDuplicate, kReorder, kCorrupt, kEcn, kRnr);
 
 struct Word {
@@ -249,8 +296,9 @@ struct Word {
   Value value;
   string (*read)(const string& text, Fault& fault);
   const char* example = "";
-  uint32_t goes_with = 0;  // For a word that is no fault itself.
-  bool is_limit = false;   // It has to suit each fault of its spec, and not just one.
+  uint32_t goes_with = 0;     // For a word that is no fault itself.
+  bool is_limit = false;      // It has to suit each fault of its spec, and not just one.
+  bool limits_calls = false;  // So it goes with any fault that has `at`.
 };
 
 // The faults come first, in the order of FaultKind.
@@ -270,6 +318,9 @@ constexpr Word kWords[] = {
     {"rnr", Word::kOptional, ReadProbability, "10%"},
     {"qp-error", Word::kOptional, ReadProbability, "0.1%"},
     {"fatal", Word::kOptional, ReadProbability, "0.1%"},
+    {"status", Word::kOne, ReadStatus, "RETRY_EXC_ERR"},
+    {"pause", Word::kOne, ReadDelay, "50ms"},
+    {"kill", Word::kNone, nullptr},
     {"fail", Word::kOne, ReadVerb, "reg_mr"},
 
     {"burst", Word::kOne, ReadBurst, "8", kByChance},
@@ -280,14 +331,17 @@ constexpr Word kWords[] = {
 
     {"dir", Word::kOne, ReadDirection, "tx", kOnFrames, true},
     {"op", Word::kList, ReadOperation, "ack", kOnFrames, true},
-    {"process", Word::kList, ReadProcess, "server", kAll & ~SetOf(kLinkDown, kPowerOff), true},
+    {"process", Word::kList, ReadProcess, "server", kAll & ~SetOf(kLinkDown, kPowerOff), true,
+     true},
     {"qp", Word::kList, ReadRange<&FaultLimits::qps, 1, roce::kMulticastQp>, "18", kOnFrames, true},
     {"ip", Word::kList, ReadAddress, "192.0.2.7", kOnFrames, true},
-    {"device", Word::kList, ReadDevice, "1", kAll & ~SetOf(kPowerOff, kFailVerb), true},
+    {"device", Word::kList, ReadDevice, "1", kAll & ~kOnCalls & ~SetOf(kPowerOff), true},
     {"host", Word::kList, ReadHost, "2", kAll, true},
     {"packet", Word::kList, ReadRange<&FaultLimits::packets, 1>, "3", kOnFrames, true},
     {"retry", Word::kList, ReadRange<&FaultLimits::retries, 0>, "1", kOnFrames, true},
-    {"call", Word::kList, ReadRange<&FaultLimits::calls, 1>, "3", SetOf(kFailVerb), true},
+    {"at", Word::kOne, ReadVerb, "post_send", kAll & ~SetOf(kFailVerb), true},
+    {"call", Word::kList, ReadRange<&FaultLimits::calls, 1>, "3", kOnCalls, true, true},
+    {"site", Word::kOne, ReadSite, "5f3a90c2", kOnCalls, true, true},
     {"after", Word::kOne, ReadTime<&Window::after>, "2s", kAll, true},
     {"for", Word::kOne, ReadTime<&Window::length>, "100ms", kAll, true},
     {"every", Word::kOne, ReadTime<&Window::period>, "1s", kAll, true},
@@ -382,11 +436,17 @@ class SpecParser {
     return StrCat(Unknown("fault", typed, faults), ", of ", absl::StrJoin(faults, ", "));
   }
 
+  uint32_t KindsFor(const Word& word) const {
+    const auto is_at = [](const Item& item) { return item.word->name == std::string_view("at"); };
+    return word.limits_calls && std::ranges::any_of(items_, is_at) ? kAll : word.goes_with;
+  }
+
   absl::Status CheckSuits(const Item& item, uint32_t kinds) const {
-    const uint32_t unsuited = kinds & ~item.word->goes_with;
+    const uint32_t unsuited = kinds & ~KindsFor(*item.word);
     if (item.word->is_limit ? unsuited == 0 : unsuited != kinds) return absl::OkStatus();
-    return Error(item.column, StrCat(item.word->name, " does not go with ",
-                                     kWords[__builtin_ctz(unsuited)].name));
+    return Error(item.column,
+                 StrCat(item.word->name, " does not go with ", kWords[__builtin_ctz(unsuited)].name,
+                        item.word->limits_calls ? ", unless at= names a call" : ""));
   }
 
   absl::Status Add(const Item& named, Faults& faults) const {
@@ -396,13 +456,16 @@ class SpecParser {
       return Error(named.column, problem);
     }
     for (const Item& item : items_) {
-      if ((item.word->goes_with & SetOf(fault.kind)) == 0) continue;
+      if ((KindsFor(*item.word) & SetOf(fault.kind)) == 0) continue;
       if (const string problem = item.ApplyTo(fault); !problem.empty()) {
         return Error(item.column, problem);
       }
     }
-    if (fault.kind == kPowerOff && fault.limits.hosts.empty()) {
+    if (fault.kind == kPowerOff && fault.limits.hosts.empty() && fault.verb.empty()) {
       return Error(named.column, "power-off needs a host, as in power-off,host=2");
+    }
+    if (const string problem = CheckCall(fault); !problem.empty()) {
+      return Error(named.column, problem);
     }
     const Window& window = fault.limits.window;
     if (window.period &&
@@ -418,9 +481,9 @@ class SpecParser {
       return Error(named.column, StrCat(NameOf(fault.kind), " is given twice, also in '",
                                         other.spec, "': keep one, or give them other limits"));
     }
-    if (fault.kind == kFailVerb &&
-        std::ranges::count(faults, kFailVerb, &Fault::kind) == kMaxFailingVerbs) {
-      return Error(named.column, StrCat("give at most ", kMaxFailingVerbs, " of fail"));
+    const auto has_call = [](const Fault& any) { return !any.verb.empty(); };
+    if (has_call(fault) && std::ranges::count_if(faults, has_call) == kMaxCallFaults) {
+      return Error(named.column, StrCat("give at most ", kMaxCallFaults, " of fail and at"));
     }
     faults.push_back(std::move(fault));
     return absl::OkStatus();
@@ -453,6 +516,21 @@ size_t ClassOf(const roce::Headers& headers) {
   const roce::AckKind kind = roce::AckKindOf(headers.syndrome);
   if (kind == roce::AckKind::kAck) return headers.opcode;
   return kind == roce::AckKind::kRnrNak ? kRnrNakClass : kNakClass;
+}
+
+size_t ExactClassOf(const roce::Packet& packet) {
+  constexpr size_t kAttributeAt = 16;
+  const size_t packet_class = ClassOf(packet);
+  if (packet_class != kCmClass || packet.payload.size() < roce::cm::kMadBytes) return packet_class;
+  const size_t message = roce::Load16(&packet.payload[kAttributeAt]) - roce::cm::Req::kAttribute;
+  return message < std::size(kCmNames) - 1 ? kCmClass + 1 + message : packet_class;
+}
+
+string NameOfClass(size_t packet_class) {
+  if (packet_class >= kCmClass) return kCmNames[packet_class - kCmClass];
+  if (packet_class >= kNakClass) return packet_class == kNakClass ? "nak" : "rnr-nak";
+  const string name(roce::kOpcodes[packet_class].name);
+  return absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"_", "-"}});
 }
 
 absl::StatusOr<Faults> ParseFaults(std::span<const string> specs) {

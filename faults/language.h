@@ -34,6 +34,10 @@ enum class FaultKind : uint8_t {
   kRnr,
   kQpError,
   kFatal,
+  // And these on a call that it makes.
+  kStatus,
+  kPause,
+  kKill,
   kFailVerb,
 };
 inline constexpr size_t kFaultKinds = static_cast<size_t>(FaultKind::kFailVerb) + 1;
@@ -64,9 +68,19 @@ struct Window {
 };
 
 // What `op=` tells apart: each opcode, and three kinds of packet that share theirs with others.
-enum PacketClass : uint16_t { kNakClass = 256, kRnrNakClass, kCmClass, kPacketClasses };
+// After kCmClass comes a class for each message of the connection manager.
+enum PacketClass : uint16_t {
+  kNakClass = 256,
+  kRnrNakClass,
+  kCmClass,
+  kPacketClasses = kCmClass + 10
+};
 using PacketClasses = std::bitset<kPacketClasses>;
 size_t ClassOf(const roce::Headers& headers);
+// The same, but it tells the connection manager's messages apart.
+size_t ExactClassOf(const roce::Packet& packet);
+// As `op=` spells it.
+std::string NameOfClass(size_t packet_class);
 
 enum class Direction : uint8_t { kBoth, kTx, kRx };
 
@@ -78,10 +92,11 @@ struct FaultLimits {
   std::vector<roce::Gid> addresses;
   Ranges qps;
   Ranges devices;
-  Ranges hosts;    // Of a cluster, from 1.
-  Ranges packets;  // From 1, in each direction of each connection.
-  Ranges retries;  // 0 is the first transmission.
-  Ranges calls;    // From 1, in each process.
+  Ranges hosts;       // Of a cluster, from 1.
+  Ranges packets;     // From 1, in each direction of each connection.
+  Ranges retries;     // 0 is the first transmission.
+  Ranges calls;       // From 1, in each process.
+  uint32_t site = 0;  // Stands for one call stack.
   Window window;
 
   bool NamesAnEnd() const {
@@ -105,8 +120,8 @@ struct FaultEffect {
   std::optional<uint64_t> queue_bytes;
   std::optional<uint64_t> mark_bytes;
   uint64_t largest_bytes = 0;  // That gets past a black hole.
-  std::string verb;            // Without "ibv_".
-  int error = 0;
+  std::string verb;            // Without "ibv_". A call of it is what the fault waits for.
+  int error = 0;               // An errno, or a completion's status.
 
   bool operator==(const FaultEffect&) const = default;
 };
@@ -115,7 +130,8 @@ struct Fault : FaultEffect {
   FaultLimits limits;
   std::string spec;  // As it was typed. One spec may give several faults.
 
-  bool ActsInAProcess() const { return kind >= FaultKind::kRnr; }
+  bool ActsInAProcess() const { return kind >= FaultKind::kRnr || !verb.empty(); }
+  bool ActsOnACall() const { return kind >= FaultKind::kStatus; }
   // The spelling does not count.
   bool operator==(const Fault& other) const {
     return FaultEffect::operator==(other) && limits == other.limits;

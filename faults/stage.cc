@@ -110,8 +110,11 @@ Fate Stage::Pass(const Route& route, const roce::Packet& packet, roce::Time now)
       case kRnr:
         arrival.finds_no_receive = true;
         break;
-      case kRate:      // Below, since a frame that is dropped takes no room in a queue.
-      case kFailVerb:  // Strikes no frame.
+      case kRate:    // Below, since a frame that is dropped takes no room in a queue.
+      case kStatus:  // These strike no frame.
+      case kPause:
+      case kKill:
+      case kFailVerb:
         break;
     }
   }

@@ -4,7 +4,7 @@ add_subdirectory(rdma_cm)
 add_subdirectory(free_watch)
 
 # The plugin brings its own libstdc++ and exports nothing, so that it never meets an application's.
-uroce_sources(sources memory process runtime strict verbs)
+uroce_sources(sources calls memory process runtime strict verbs)
 add_library(uroce-provider MODULE driver.cc ${sources})
 target_compile_definitions(uroce-provider PRIVATE UROCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(uroce-provider PRIVATE uroce_ipc uroce_json_line ${CMAKE_DL_LIBS})

@@ -63,7 +63,8 @@ verbs_context* OpenContext(ibv_device* device, int command_fd) {
   // That has said why already.
   if (runtime == nullptr) return Fail(Probe(errno, "the engine cannot be used"));
   // Only a process that has attached knows of faults.
-  if (const int error = InjectedFailure("open_device"); error != 0) return Fail(error);
+  const WatchedCall call("open_device");
+  if (const int error = InjectedFailure(call); error != 0) return Fail(error);
   const uint32_t index = IndexOf(device->name).value_or(pmd::kMaxDevices);
   if (index >= runtime->attachment().devices) return Fail(ENODEV, "the engine has no such device");
   pmd::Descriptor async_socket(OpenEventSocket());

@@ -18,7 +18,7 @@ using Specs = std::vector<std::string>;
 // For a process to take a change. Only a stopped one should need so long.
 constexpr roce::Duration kPatience = std::chrono::seconds(5);
 
-static_assert(faults::kMaxRanges <= std::tuple_size_v<decltype(VerbFault::calls)>);
+static_assert(faults::kMaxRanges <= std::tuple_size_v<decltype(CallFault::calls)>);
 
 // Whether it strikes once as its window opens, and not at a packet.
 bool IsEvent(const faults::Fault& fault) {
@@ -31,7 +31,22 @@ bool TakesLinksDown(const faults::Fault& fault) {
 }
 
 bool ShowsInProcesses(const faults::Fault& fault) {
-  return fault.kind == kFailVerb || TakesLinksDown(fault) || IsEvent(fault);
+  return !fault.verb.empty() || TakesLinksDown(fault) || IsEvent(fault);
+}
+
+CallFault::Action ActionOf(faults::FaultKind kind) {
+  switch (kind) {
+    case kFailVerb:
+      return CallFault::Action::kFail;
+    case kStatus:
+      return CallFault::Action::kStatus;
+    case kPause:
+      return CallFault::Action::kPause;
+    case kKill:
+      return CallFault::Action::kKill;
+    default:
+      return CallFault::Action::kTellEngine;
+  }
 }
 
 bool HoldsFrames(const faults::Fault& fault) {
@@ -61,9 +76,25 @@ FaultService::FaultService(Settings& settings, const Parts& parts)
     const Process* process = parts_.processes.Find(from.id());
     if (process == nullptr) return from.Refuse(EPROTO);
     parts_.qps.SetIdentity(process->id, introduction.identity);
-    parts_.switch_faults.SetName(process->id, std::string(introduction.name.view()));
+    const std::string name(introduction.name.view());
+    parts_.switch_faults.SetName(process->id, name, NamesakeOf(process->pid, name));
     confirmed_[process->id] = version_;
-    from.Reply(NoticeFor(*process));
+    from.Reply(NoticeFor(parts_.switch_faults.EndOf(*process)));
+  });
+  server.Handle<GetCallFaults>([this](Connection& from, const GetCallFaults& request, Message&) {
+    const std::string name(request.name.view());
+    const faults::End process{.name = name,
+                              .pid = static_cast<uint32_t>(from.pid()),
+                              .cluster_host = from.host() + 1,
+                              .namesake = NamesakeOf(from.pid(), name)};
+    from.Reply(NoticeFor(process), "", std::array{parts_.processes.board_fd()});
+  });
+  server.Handle<CallStruck>([this](Connection& from, const CallStruck& call, Message&) {
+    OnCallStruck(call.id, from);
+    from.Reply();
+  });
+  server.Handle<TakeCensus>([this](Connection& from, auto, Message&) {
+    from.Reply({}, parts_.switch_faults.census().Records());
   });
   server.Handle<ConfirmFaults>([this](Connection& from, const auto& confirmation, Message&) {
     if (confirmed_.contains(from.id())) confirmed_[from.id()] = confirmation.version;
@@ -76,6 +107,7 @@ FaultService::FaultService(Settings& settings, const Parts& parts)
   parts_.switch_faults.SetActive(!settings_.faults.empty());
   parts_.switch_faults.stage().SetSeed(settings_.seed.value_or(0));
   for (const std::string& spec : settings_.faults) Add(spec, true);
+  parts_.processes.board()->faults_version = version_;
   OnTimer();
 }
 
@@ -139,31 +171,54 @@ void FaultService::OnChange(Connection& connection, const ChangeFaults& change,
 }
 
 void FaultService::Add(const std::string& spec, bool at_start) {
-  const roce::Time now = Now();
   for (const faults::Fault& fault : FaultsOf(spec)) {
-    // As the engine starts there is nothing to strike, so such a fault waits for packets.
-    const bool too_early = at_start && fault.limits.window.after == roce::Duration();
-    const bool on_frames = fault.kind != kFailVerb && (!IsEvent(fault) || too_early);
-    entries_.push_back({fault, next_id_++, now,
-                        on_frames ? &parts_.switch_faults.stage().Add(fault, now) : nullptr, now});
-    if (fault.kind == kFailVerb) entries_.back().tally = NewTally();
+    Entry& entry = entries_.emplace_back(Entry{fault, next_id_++});
+    entry.awaits_call = !fault.verb.empty() && !fault.ActsOnACall();
+    if (entry.awaits_call) {
+      version_for_processes_ = version_ + 1;
+    } else {
+      StartClock(entry, at_start);
+    }
   }
 }
 
-// Places go round, so that a process which has yet to hear of a removal counts for no new fault.
-uint32_t FaultService::NewTally() {
-  auto& tallies = parts_.processes.board()->verb_strikes;
-  static_assert(std::tuple_size_v<decltype(Board::verb_strikes)> > kMaxFaultSpecs + 1);
-  do {
-    last_tally_ = last_tally_ + 1 < tallies.size() ? last_tally_ + 1 : 1;
-  } while (std::ranges::count(entries_, last_tally_, &Entry::tally) > 0);
-  tallies[last_tally_] = 0;
-  return last_tally_;
+void FaultService::StartClock(Entry& entry, bool at_start) {
+  const faults::Fault& fault = entry.fault;
+  entry.next_change = entry.since = Now();
+  // As the engine starts there is nothing to strike, so such a fault waits for packets.
+  const bool too_early = at_start && fault.limits.window.after == roce::Duration();
+  if (!fault.ActsOnACall() && (!IsEvent(fault) || too_early)) {
+    entry.injected = &parts_.switch_faults.stage().Add(fault, entry.since);
+  }
 }
 
-uint64_t FaultService::StrikesOf(const Entry& entry) const {
-  return entry.fault.kind == kFailVerb ? parts_.processes.board()->verb_strikes[entry.tally].load()
-                                       : parts_.switch_faults.strikes(entry.fault);
+uint32_t FaultService::NamesakeOf(pid_t pid, const std::string& name) {
+  if (namesakes_.size() > kMaxProcesses && !namesakes_.contains(name)) return 0;
+  auto& known = namesakes_[name];
+  for (const auto& [other, namesake] : known) {
+    if (other == pid) return namesake;
+  }
+  known.emplace_back(pid, known.empty() ? 1 : known.back().second + 1);
+  if (known.size() > kMaxProcesses) known.pop_front();
+  return known.back().second;
+}
+
+void FaultService::OnCallStruck(uint64_t id, const Connection& caller) {
+  const auto entry = std::ranges::find(entries_, id, &Entry::id);
+  if (entry == entries_.end()) return;
+  if (entry->fault.ActsOnACall()) ++parts_.switch_faults.strikes(entry->fault);
+  if (!std::exchange(entry->awaits_call, false)) return;
+  // Until now these have said whose call to wait for.
+  std::vector<std::string>& processes = entry->fault.limits.processes;
+  if (!processes.empty() || IsEvent(entry->fault)) processes = {absl::StrCat(caller.pid())};
+  if (TakesLinksDown(entry->fault)) {
+    processes.clear();
+    entry->fault.limits.hosts = {{caller.host() + 1, caller.host() + 1}};
+  }
+  StartClock(*entry, false);
+  MoveWindows();
+  Announce();
+  SetTimer();
 }
 
 void FaultService::RemoveAllBut(const Specs& specs) {
@@ -240,27 +295,31 @@ void FaultService::Announce() {
     if (TakesLinksDown(entry.fault) && entry.open) down.merge(DevicesOf(entry.fault));
   }
   parts_.network.ForceLinksDown(down);
-  ++version_;
-  for (const auto& [id, process] : parts_.processes.all()) process.Notify(NoticeFor(process));
+  parts_.processes.board()->faults_version = ++version_;
+  for (const auto& [id, process] : parts_.processes.all()) {
+    process.Notify(NoticeFor(parts_.switch_faults.EndOf(process)));
+  }
 }
 
-FaultsChanged FaultService::NoticeFor(const Process& process) const {
-  FaultsChanged notice{.version = version_, .any = !entries_.empty()};
-  auto* verb = notice.verbs.begin();
+FaultsChanged FaultService::NoticeFor(const faults::End& process) const {
+  FaultsChanged notice{version_, entries_.empty() ? 0U : 1U, process.namesake};
+  auto* call = notice.calls.begin();
   for (const Entry& entry : entries_) {
     const faults::Fault& fault = entry.fault;
-    if (fault.kind != kFailVerb || !entry.open || verb == notice.verbs.end() ||
-        !faults::Fits(fault.limits, parts_.switch_faults.EndOf(process))) {
+    if (!(fault.ActsOnACall() ? entry.open : entry.awaits_call) || call == notice.calls.end() ||
+        !faults::Fits({.processes = fault.limits.processes, .hosts = fault.limits.hosts},
+                      process)) {
       continue;
     }
-    *verb = {entry.id,
-             decltype(verb->verb)::Of(fault.verb),
-             fault.error,
-             entry.tally,
+    *call = {entry.id,
+             decltype(call->verb)::Of(fault.verb),
+             ActionOf(fault.kind),
+             fault.limits.site,
+             fault.kind == kPause ? fault.time.count() : fault.error,
              {{{1, UINT64_MAX}}}};
-    std::ranges::transform(fault.limits.calls, verb++->calls.begin(),
+    std::ranges::transform(fault.limits.calls, call++->calls.begin(),
                            [](const faults::Range& range) {
-                             return VerbFault::Calls{range.first, range.last};
+                             return CallFault::Calls{range.first, range.last};
                            });
   }
   return notice;
@@ -325,13 +384,15 @@ void FaultService::Answer(Connection& connection, pid_t lagging_pid) {
         entries_, [&spec](const Entry& candidate) { return candidate.fault.spec == spec; });
     if (entry == entries_.end()) continue;
     const bool open = entry->open && (entry->injected != nullptr || !IsEvent(entry->fault));
-    absl::StrAppend(&list, spec, "\t", open ? "in force" : entry->next_change ? "waiting" : "over");
+    const bool waits = entry->next_change || entry->awaits_call;
+    absl::StrAppend(&list, spec, "\t", open ? "in force" : waits ? "waiting" : "over");
     uint64_t strikes = 0;
     std::vector<const char*> idle;
     for (const Entry& part : entries_) {
       if (part.fault.spec != spec) continue;
-      strikes += StrikesOf(part);
-      if (StrikesOf(part) == 0) idle.push_back(faults::NameOf(part.fault.kind));
+      strikes += parts_.switch_faults.strikes(part.fault);
+      if (parts_.switch_faults.strikes(part.fault) == 0)
+        idle.push_back(faults::NameOf(part.fault.kind));
     }
     absl::StrAppend(&list, "\tstruck ", strikes);
     if (strikes > 0 && !idle.empty()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <list>
 #include <set>
 
@@ -44,10 +45,10 @@ class FaultService {
     faults::Fault fault;
     uint64_t id;
     roce::Time since;
-    const faults::Fault* injected;  // Null for one that does not act on frames.
+    const faults::Fault* injected = nullptr;  // Null for one that does not act on frames.
     std::optional<roce::Time> next_change;
     bool open = false;
-    uint32_t tally = 0;  // See VerbFault. Only `fail` has one other than 0.
+    bool awaits_call = false;  // Its clock starts with the call that `at` names.
   };
   // A command that waits for its change to be in force.
   struct Waiter {
@@ -60,15 +61,16 @@ class FaultService {
   absl::StatusOr<std::vector<std::string>> SpecsAfter(ChangeFaults::Action action,
                                                       const std::vector<std::string>& given) const;
   void Add(const std::string& spec, bool at_start);
-  uint32_t NewTally();
-  uint64_t StrikesOf(const Entry& entry) const;
+  void StartClock(Entry& entry, bool at_start);
+  uint32_t NamesakeOf(pid_t pid, const std::string& name);
+  void OnCallStruck(uint64_t id, const Connection& caller);
   void RemoveAllBut(const std::vector<std::string>& specs);
   void OnTimer();
   bool MoveWindows();
   void TellInForce() const;
   std::set<uint32_t> DevicesOf(const faults::Fault& fault) const;
   void Announce();
-  FaultsChanged NoticeFor(const Process& process) const;
+  FaultsChanged NoticeFor(const faults::End& process) const;
   void StrikeAll(const faults::Fault& fault);
   void Strike(const faults::Fault& fault, uint32_t qp);
   void FailDevice(const faults::Fault& fault, const Process& process);
@@ -82,7 +84,7 @@ class FaultService {
   std::function<void(const faults::Faults&)> on_in_force_;
   std::list<Entry> entries_;
   uint64_t next_id_ = 1;
-  uint32_t last_tally_ = 0;
+  std::map<std::string, std::deque<std::pair<pid_t, uint32_t>>> namesakes_;  // The latest.
   uint64_t version_ = 1;
   uint64_t version_for_processes_ = 0;  // The last that changed what they see.
   std::map<ProcessId, uint64_t> confirmed_;

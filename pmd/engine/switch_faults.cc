@@ -55,10 +55,11 @@ void SwitchFaults::SetActive(bool active) {
 
 faults::End SwitchFaults::EndOf(const Process& process) const {
   const auto name = names_.find(process.id);
-  return {.host = process.id + uint64_t{1},
-          .name = name != names_.end() ? std::string_view(name->second) : "",
-          .pid = static_cast<uint32_t>(process.pid),
-          .cluster_host = process.host + 1};
+  faults::End end{.host = process.id + uint64_t{1},
+                  .pid = static_cast<uint32_t>(process.pid),
+                  .cluster_host = process.host + 1};
+  if (name != names_.end()) std::tie(end.name, end.namesake) = name->second;
+  return end;
 }
 
 faults::End SwitchFaults::OnDevice(uint32_t device, faults::End end) const {
@@ -99,6 +100,7 @@ std::optional<roce::Time> SwitchFaults::Apply(roce::Bytes frame, const roce::Pac
                                               const Way& way, roce::Time now, Capture* capture) {
   const faults::Route route = RouteOf(packet, way);
   const uint32_t requester = (GoesToRequester(packet) ? route.to : route.from).qp;
+  if (census_) census_->Count(route, packet);
   const auto drop = [&](const std::string& spec) {
     CountDrop(route);
     if (capture != nullptr) capture->Record(frame, std::string(capture_file::kDroppedMark) + spec);

@@ -6,6 +6,7 @@
 #include "faults/delay_line.h"
 #include "faults/stage.h"
 #include "pmd/engine/capture.h"
+#include "pmd/engine/census.h"
 #include "pmd/engine/held_responses.h"
 #include "pmd/engine/process_table.h"
 #include "pmd/engine/qp_table.h"
@@ -43,6 +44,8 @@ class SwitchFaults {
   faults::Stage& stage() { return stage_; }
   DelayLine& delay_line() { return delay_line_; }
   const DelayLine& delay_line() const { return delay_line_; }
+  // It starts with the first call.
+  const Census& census() { return census_ ? *census_ : census_.emplace(); }
   // How often a fault has struck, as far as the engine sees it.
   uint64_t& strikes(const faults::Fault& fault) {
     return strikes_[fault.spec][static_cast<size_t>(fault.kind)];
@@ -61,7 +64,9 @@ class SwitchFaults {
   faults::End EndOf(const Process& process) const;
   // Gives an end the host and the number there of one of the engine's devices.
   faults::End OnDevice(uint32_t device, faults::End end = {}) const;
-  void SetName(ProcessId process, std::string name) { names_[process] = std::move(name); }
+  void SetName(ProcessId process, const std::string& name, uint32_t namesake) {
+    names_[process] = {name, namesake};
+  }
   void NoteFailed(uint32_t qp, const faults::Fault& fault);
   void ForgetProcess(ProcessId process) { names_.erase(process); }
   void ForgetQp(uint32_t qp);
@@ -90,7 +95,8 @@ class SwitchFaults {
   faults::Stage stage_;
   DelayLine delay_line_;
   HeldResponses held_responses_{processes_};
-  std::map<ProcessId, std::string> names_;
+  std::map<ProcessId, std::pair<std::string, uint32_t>> names_;
+  std::optional<Census> census_;
   std::map<std::string, std::array<uint64_t, faults::kFaultKinds>> strikes_;  // By spec.
   absl::flat_hash_map<uint32_t, Failed> failed_;
 };

@@ -28,7 +28,8 @@ enum class SendOpcode : uint8_t {
   kFlush = 14,
   kAtomicWrite = 15,
   // Not of verbs: it stands for a request that is to fail in its turn, because the QP lacks its
-  // opcode or its address handle is of another PD. `immediate_or_key` holds that opcode.
+  // opcode or its address handle is of another PD. `immediate_or_key` holds that opcode. If a
+  // fault is the cause instead, `rkey` holds the WorkStatus.
   kInvalid = 16,
 };
 

@@ -205,6 +205,10 @@ void Requester::PublishUnanswered() const {
 [[gnu::cold, gnu::noinline]] void Requester::FailInvalid(SendWork& work) {
   const QpType type = core_.config.type;
   work.opcode = static_cast<SendOpcode>(work.immediate_or_key);
+  if (const auto status = static_cast<WorkStatus>(work.rkey); status != WorkStatus::kSuccess) {
+    const std::string spec = "status=" + std::string(NameOf(status));
+    return MarkFailed(work, status, Reason("fault-struck", std::string_view(spec)));
+  }
   MarkFailed(work, WorkStatus::kLocalQpOperation,
              CanSend(type, work.opcode) ? Reason("address-handle-of-other-pd")
                                         : Reason("operation-not-for-type", type, work.opcode));

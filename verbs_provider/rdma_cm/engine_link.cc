@@ -5,6 +5,8 @@
 #include "pmd/ipc/control/explanations.h"
 #include "pmd/ipc/control/rendezvous.h"
 #include "pmd/ipc/control/source_digest.h"
+#include "pmd/ipc/rings/board.h"
+#include "verbs_provider/calls/watched_call.h"
 #include "verbs_provider/process/held_signals.h"
 #include "verbs_provider/process/uncancellable.h"
 #include "verbs_provider/runtime/log.h"
@@ -21,6 +23,7 @@ EngineLink::EngineLink() {
   pthread_atfork([] { Get().mutex_.lock(); }, [] { Get().mutex_.unlock(); },
                  [] {
                    Get().channel_.Reset();
+                   Get().board_ = {};
                    Get().mutex_.unlock();
                  });
 }
@@ -57,6 +60,30 @@ int EngineLink::Run(const pmd::RunCmCommand& command, const std::string& input,
   return answer.reply.error;
 }
 
+void EngineLink::UpdateFaults() {
+  const Uncancellable uncancellable;
+  const HeldSignals signals;
+  const std::lock_guard lock(mutex_);
+  const bool is_new = board_.size() != sizeof(pmd::Board);
+  if (!is_new && reinterpret_cast<pmd::Board*>(board_.data())->faults_version == faults_version_) {
+    return;
+  }
+  const int errno_before = errno;
+  const pmd::GetCallFaults request{decltype(request.name)::Of(ProcessName())};
+  const auto answer = Call(request, {}, {});
+  if (answer.error == 0 && answer.descriptors.size() == 1) {
+    board_ = pmd::SharedMemory(answer.descriptors[0]);
+    faults_version_ = answer.reply.version;
+    SetCallFaults(answer.reply, is_new, [](const pmd::CallStruck& strike) {
+      const Uncancellable while_reporting;
+      const HeldSignals held;
+      const std::lock_guard link_lock(Get().mutex_);
+      Get().Call(strike, {}, {});
+    });
+  }
+  errno = errno_before;
+}
+
 template <typename Request>
 pmd::Answer<typename Request::Reply> EngineLink::Call(const Request& request, std::string text,
                                                       std::span<const int> files) {
@@ -73,6 +100,7 @@ pmd::Answer<typename Request::Reply> EngineLink::Call(const Request& request, st
 int EngineLink::Connect() {
   // First, since the new socket may get the number of the old.
   channel_.Reset();
+  board_ = {};
   pmd::Channel channel;
   int error = pmd::ConnectToEngine(pmd::EngineNameFromEnvironment(), channel);
   if (error == 0) error = channel.Call(pmd::CheckDigest{}, pmd::kSourceDigest).error;

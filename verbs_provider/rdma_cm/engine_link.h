@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "pmd/ipc/control/cm_messages.h"
+#include "pmd/ipc/os/shared_memory.h"
 #include "verbs_provider/process/guarded_channel.h"
 #include "verbs_provider/rdma_cm/id_records.h"
 
@@ -22,6 +23,8 @@ class EngineLink {
   int OpenFile(pmd::Descriptor& file);
   int Run(const pmd::RunCmCommand& command, const std::string& input, std::span<const int> files,
           std::string& response);
+  // Takes on the faults that the engine has for this process's calls, if they have changed.
+  void UpdateFaults();
 
  private:
   static constexpr size_t kMaxDistinctNotes = 64;
@@ -36,6 +39,8 @@ class EngineLink {
 
   std::mutex mutex_;
   GuardedChannel channel_;
+  pmd::SharedMemory board_;  // Of the engine that `channel_` leads to, once that has been asked.
+  uint64_t faults_version_ = 0;
   IdRecords records_;
   std::set<std::string> printed_;
 };

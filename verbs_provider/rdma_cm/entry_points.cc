@@ -6,7 +6,9 @@
 
 #include <vector>
 
+#include "verbs_provider/process/signals.h"
 #include "verbs_provider/rdma_cm/engine_link.h"
+#include "verbs_provider/rdma_cm/watched_commands.h"
 
 namespace uroce::verbs_provider {
 namespace {
@@ -53,6 +55,7 @@ int Run(int fd, const rdma_ucm_cmd_hdr& header, std::string_view input) {
   const int error =
       EngineLink::Get().Run({header.cmd, header.in, header.out}, text, files, response);
   if (error == 0 && address) response.copy(reinterpret_cast<char*>(*address), response.size());
+  if (error == 0) JournalCommand(header.cmd, input, response);
   return error;
 }
 
@@ -70,10 +73,35 @@ int GetEvent(int fd, const rdma_ucm_cmd_hdr& header, std::string_view input) {
   }
 }
 
+// Linux answers a request with a REJ if it cannot send the REP.
+void RejectInstead(int fd, std::string_view input) {
+  const rdma_ucm_reject reject{.id = pmd::ParseCmCommand<rdma_ucm_accept>(input).id};
+  Run(fd, {RDMA_USER_CM_CMD_REJECT, sizeof reject},
+      {reinterpret_cast<const char*>(&reject), sizeof reject});
+}
+
+int RunWatched(int fd, const rdma_ucm_cmd_hdr& header, std::string_view input) {
+  const char* function = FunctionOf(header.cmd);
+  if (function == nullptr) return Run(fd, header, input);
+  EngineLink::Get().UpdateFaults();
+  const WatchedCall call(function);
+  if (const int error = InjectedCmFailure(call, function); error != 0) {
+    if (header.cmd == RDMA_USER_CM_CMD_ACCEPT) RejectInstead(fd, input);
+    return error;
+  }
+  return header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? GetEvent(fd, header, input)
+                                                  : Run(fd, header, input);
+}
+
 }  // namespace
 
 // Returns a descriptor, or -1 with errno.
 extern "C" [[gnu::visibility("default")]] int uroce_cm_open(int open_flags) {
+  constexpr char kFunction[] = "rdma_create_event_channel";
+  if (static const shim::Hooks* const shim = FindShim(); shim == nullptr) return Fail(ENODEV);
+  EngineLink::Get().UpdateFaults();
+  const WatchedCall call(kFunction);
+  if (const int error = InjectedCmFailure(call, kFunction); error != 0) return Fail(error);
   pmd::Descriptor file;
   if (const int error = EngineLink::Get().OpenFile(file); error != 0) return Fail(error);
   if ((open_flags & O_CLOEXEC) == 0) fcntl(file.get(), F_SETFD, 0);
@@ -93,9 +121,7 @@ extern "C" [[gnu::visibility("default")]] ssize_t uroce_cm_write(int fd, const v
 
   // Like the system call, a success leaves errno alone.
   const int errno_before = errno;
-  const int error = header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? GetEvent(fd, header, input)
-                                                             : Run(fd, header, input);
-  if (error != 0) return Fail(error);
+  if (const int error = RunWatched(fd, header, input); error != 0) return Fail(error);
   errno = errno_before;
   return static_cast<ssize_t>(size);
 }

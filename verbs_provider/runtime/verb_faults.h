@@ -8,10 +8,6 @@
 // The faults that act in an application's process. The engine decides when they do.
 namespace uroce::verbs_provider {
 
-// Set while a fault may fail a verb. It takes a name such as "create_qp", and returns an errno or
-// 0.
-inline std::atomic<int (*)(std::string_view verb)> verb_failure_hook;
-
 // Tells the engine which program this is, and takes on the faults that are in force.
 void IntroduceProcess(EngineClient& engine);
 // Takes on a change, and confirms it.

@@ -12,7 +12,10 @@
 #include <cstring>
 
 #include "verbs_provider/shim/event_socket.h"
+#include "verbs_provider/shim/hooks.h"
 #include "verbs_provider/shim/paths.h"
+
+extern "C" [[gnu::visibility("default")]] uroce::shim::Hooks uroce_shim_hooks;
 
 namespace uroce::shim {
 namespace {
@@ -88,6 +91,9 @@ ssize_t RunVerbsCommand(const void* buffer, size_t size) {
   std::memcpy(&request, static_cast<const char*>(buffer) + sizeof header, sizeof request);
   if (request.response == 0) return Fail(EFAULT);
 
+  if (auto* hook = uroce_shim_hooks.create_channel.load()) {
+    if (const int error = hook(); error != 0) return Fail(error);
+  }
   const int channel = verbs_provider::OpenEventSocket();
   if (channel < 0) return -1;
   response.fd = channel;

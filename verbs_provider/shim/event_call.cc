@@ -38,15 +38,15 @@ UROCE_EXPORT(int, ibv_get_cq_event, (ibv_comp_channel * channel, ibv_cq** cq, vo
   // It stays a cancellation point even if it never has to read.
   pthread_testcancel();
   EventHook* hook = uroce_shim_hooks.await_event;
-  const int error = hook != nullptr ? hook(channel, cq) : EAGAIN;
-  if (error == 0) {
+  const int result = hook != nullptr ? hook(channel, cq) : kReadChannel;
+  if (result == 0) {
     *cq_context = (*cq)->cq_context;
     return 0;
   }
   if (next_get_event.load() == nullptr) next_get_event = FindGetEvent();
   GetEvent* next = next_get_event.load();
-  if (error == EAGAIN && next != nullptr) return next(channel, cq, cq_context);
-  errno = error == EAGAIN ? ENOSYS : error;
+  if (result == kReadChannel && next != nullptr) return next(channel, cq, cq_context);
+  errno = result == kReadChannel ? ENOSYS : -result;
   return -1;
 }
 

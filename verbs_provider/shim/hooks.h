@@ -11,7 +11,8 @@
 namespace uroce::shim {
 
 // What ibv_get_cq_event tries before libibverbs reads the channel. Returns 0 with the CQ of an
-// event that counts as read, EAGAIN to have the channel read, or another errno.
+// event that counts as read, kReadChannel, or a negative errno.
+inline constexpr int kReadChannel = 1;
 using EventHook = int(ibv_comp_channel* channel, ibv_cq** cq);
 
 // What a thread and its signal handlers tell each other. It is the shim's, because a handler cannot
@@ -52,6 +53,8 @@ struct Hooks {
   // has replaced malloc, or null. Returns false if libc's own calls still pass the hook by.
   bool (*watch_memory)(MemoryHook* hook, const void* sanitizer);
   long (*call_kernel)(long number, const MemoryCall::Arguments& arguments);
+  // Comes before each new completion channel. Returns 0, or an errno to refuse it with.
+  std::atomic<int (*)()> create_channel;
 };
 
 inline constexpr char kHooksSymbol[] = "uroce_shim_hooks";

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/descriptor.h"
 #include "pmd/ipc/settings/variables.h"
+#include "verbs_provider/calls/journal.h"
 #include "verbs_provider/process/uncancellable.h"
 #include "verbs_provider/runtime/log.h"
 
@@ -55,6 +56,10 @@ void Print(const Finding& finding) {
   const bool is_error = finding.rule->severity == Severity::kError;
   // First, since a program that has erred may not live through the rest.
   if (is_error) Tally(finding);
+  if (is_error && HasJournal()) {
+    const PlacedStack stack(finding.witnesses.empty() ? Stack() : finding.witnesses[0].second);
+    Journal("strict", std::string(finding.rule->name), finding.line, stack.fields);
+  }
   if (!is_error && HidesWarnings()) return;
   std::string text =
       absl::StrCat("strict ", is_error ? "error " : "warning ", std::string(finding.rule->name),

@@ -80,6 +80,7 @@ Context::Context(ibv_context& verbs, uint32_t device, std::shared_ptr<Runtime> r
   entry_ = runtime_->resources().Add(
       {.kind = pmd::ResourceKind::kContext, .device = static_cast<uint8_t>(device)});
   runtime_->notices().listeners().insert(this);
+  NoteMade("context", reinterpret_cast<uintptr_t>(this));
   if (const auto watched = LockIfWatched()) watcher_->OnOpened(*this);
 }
 
@@ -88,6 +89,7 @@ Context::~Context() {
   if (watcher_ != nullptr)
     Update(lanes().first(), [this](Datapath&) { watcher_->OnClosing(*this); });
   runtime_->notices().listeners().erase(this);
+  NoteFreed("context", reinterpret_cast<uintptr_t>(this));
   runtime_->resources().Remove(entry_);
   // Each pass frees what kept others in use.
   while (!objects_.empty()) {

@@ -203,6 +203,7 @@ class Context : private DeviceListener {
     auto made = std::make_unique<T>(*this, std::forward<Arguments>(arguments)...);
     T* object = made.get();
     object->Show();
+    NoteMade(NameOf(T::kKind), object->id());
     objects_[object->id()] = std::move(made);
     if (watcher_ != nullptr) watcher_->OnCreated(*object);
     return object;
@@ -215,6 +216,7 @@ class Context : private DeviceListener {
   // Ends a verb whose new object could not be completed.
   std::nullptr_t Abandon(Object& object, int error) {
     object.Close();
+    NoteFreed(NameOf(object.kind()), object.id());
     Delete(object);
     return Fail(error);
   }
@@ -248,6 +250,7 @@ class Context : private DeviceListener {
       AwaitAcknowledgements(*passed, read);
       lock.lock();
     }
+    NoteFreed(NameOf(T::kKind), object->id());
     context.Delete(*object);
     return 0;
   }

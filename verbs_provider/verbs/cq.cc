@@ -4,11 +4,20 @@
 
 #include "pmd/ipc/os/clock.h"
 #include "roce/explain/describe.h"
+#include "verbs_provider/calls/journal.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/runtime/polling.h"
 #include "verbs_provider/verbs/operations.h"
 
 namespace uroce::verbs_provider {
+namespace {
+
+[[gnu::cold, gnu::noinline]] void NoteFailedCompletion() {
+  static std::atomic<pid_t> told;
+  if (HasJournal() && told.exchange(getpid()) != getpid()) Journal("told", "completion");
+}
+
+}  // namespace
 
 Cq::Cq(Context& context, uint32_t capacity, const ibv_comp_channel* channel, Pd* parent_domain)
     : VerbsObject(context),
@@ -40,6 +49,7 @@ int Cq::Poll(int most, Take take) {
     ibv_wc& completion = take(count, queue_.Pop());
     if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
       completion.vendor_err = owner().profile().vendor_err[completion.status];
+      NoteFailedCompletion();
     }
     if (Watcher* watcher = owner().watcher()) [[unlikely]] {
       watcher->AddNoise(completion);
@@ -96,7 +106,19 @@ void ToVerbs(const roce::Completion& completion, ibv_wc& wc) {
   }
 }
 
+// For the verbs that do not enter through kVerb. Returns 0, or the errno of a fault.
+[[gnu::cold, gnu::noinline]] int FaultOf(const char* verb) {
+  const int error = InjectedFailure(WatchedCall(verb));
+  if (error != 0) ReportRefusal("", verb, error);
+  return error;
+}
+
+int FaultIfWatched(const char* verb) {
+  return calls_are_watched.load(std::memory_order_relaxed) ? FaultOf(verb) : 0;
+}
+
 int PollCq(ibv_cq* cq, int most, ibv_wc* out) {
+  if (const int error = FaultIfWatched("poll_cq"); error != 0) return -error;
   return Unwrap<Cq>(cq).Poll(most, [out](int index, const roce::Completion& completion) -> ibv_wc& {
     ToVerbs(completion, out[index]);
     return out[index];
@@ -141,6 +163,7 @@ int StartPoll(ibv_cq_ex* verbs, ibv_poll_cq_attr* attributes) {
                                    "its comp_mask is not 0"));
     return EINVAL;
   }
+  if (const int error = FaultIfWatched("poll_cq"); error != 0) return error;
   std::unique_lock batch(Unwrap<Cq>(verbs).batch_mutex);
   const int error = NextPoll(verbs);
   if (error == 0) batch.release();
@@ -263,6 +286,7 @@ void OnCqEventRead(ibv_cq* cq) {
 
 // It does not follow `channel`, whose context the program may have closed.
 int AwaitCqEvent(ibv_comp_channel* channel, ibv_cq** cq) {
+  if (const int error = FaultIfWatched("get_cq_event"); error != 0) return -error;
   // If the last context closes meanwhile, the runtime ends here.
   const Uncancellable uncancellable;
   const std::shared_ptr<Runtime> runtime = Runtime::Latest();
@@ -271,7 +295,7 @@ int AwaitCqEvent(ibv_comp_channel* channel, ibv_cq** cq) {
   const int error =
       events != nullptr ? AwaitEventAwake(runtime->lanes(), *events, element) : EAGAIN;
   if (error == 0) *cq = reinterpret_cast<ibv_cq*>(element);
-  return error;
+  return error == EAGAIN ? shim::kReadChannel : -error;
 }
 
 }  // namespace
@@ -285,6 +309,7 @@ void ProvideCqVerbs(Library& library) {
   library.Provide<"req_notify_cq", RequestNotification>();
   library.Provide("cq_event", OnCqEventRead);
   Shim().await_event = AwaitCqEvent;
+  Shim().create_channel = [] { return FaultIfWatched("create_comp_channel"); };
 }
 
 }  // namespace uroce::verbs_provider

@@ -150,14 +150,7 @@ int PostAsItIs(Qp& qp, const roce::SendRequest& request, std::span<const roce::S
   if (qp.transport()->send_queue().CheckList(request, list) != 0) {
     return PostAsItIs(qp, request, list);
   }
-  // A datagram needs a path to get its turn.
-  const auto nowhere = std::make_shared<roce::Path>(roce::Path{.device = pmd::kNoDevice});
-  return PostAsItIs(qp,
-                    {.id = request.id,
-                     .opcode = roce::SendOpcode::kInvalid,
-                     .immediate_or_key = static_cast<uint32_t>(request.opcode),
-                     .path = qp.creation().qp_type == IBV_QPT_UD ? nowhere : nullptr},
-                    {});
+  return PostAsItIs(qp, FailingRequest(qp, request), {});
 }
 
 // For what FromVerbs() does not take.
@@ -210,6 +203,9 @@ int PostAsItIs(Qp& qp, const roce::SendRequest& request, std::span<const roce::S
 }
 
 int PostOne(Qp& qp, const roce::SendRequest& request, std::span<const roce::Sge> list) {
+  if (qp.doomed_send != roce::WorkStatus::kSuccess) [[unlikely]] {
+    return PostDoomedSend(qp, request);
+  }
   if (qp.has_post_quirks) [[unlikely]] {
     return PostSendWithQuirks(qp, request, list);
   }
@@ -253,6 +249,7 @@ int PostReceive(ibv_qp* verbs, ibv_recv_wr* first, ibv_recv_wr** bad) {
   const std::lock_guard lock(qp.lane());
   return PostChain(first, bad, [&](const ibv_recv_wr& wr) {
     if (!qp.TakesPosts()) return RefusePosts(qp);
+    if (qp.doomed_receive != roce::WorkStatus::kSuccess) return PostDoomedReceive(qp, wr);
     const int error = qp.has_post_quirks
                           ? PostReceiveWithQuirks(qp, wr)
                           : qp.transport()->PostReceive(wr.wr_id, ListOf(wr.sg_list, wr.num_sge));

@@ -26,6 +26,14 @@ bool IsOfContext(const Qp& qp, const ibv_mw& window, const ibv_mw_bind_info& inf
 int RefuseSend(Qp& qp, const roce::SendRequest& request, std::span<const roce::Sge> list,
                int error);
 
+// A request that stands for `request`, and fails in its turn: with `status`, or by default with
+// LOC_QP_OP_ERR.
+roce::SendRequest FailingRequest(const Qp& qp, const roce::SendRequest& request,
+                                 roce::WorkStatus status = {});
+// These post the request that a fault has doomed. They need the lane's lock, and return an errno.
+[[gnu::cold, gnu::noinline]] int PostDoomedSend(Qp& qp, const roce::SendRequest& request);
+[[gnu::cold, gnu::noinline]] int PostDoomedReceive(Qp& qp, const ibv_recv_wr& wr);
+
 // Sends what was just posted. It needs the lane's lock.
 void RingSendDoorbell(const Qp& qp);
 

@@ -45,6 +45,8 @@ class Qp : public VerbsObject<ibv_qp_ex, Kind::kQp> {
   ibv_ah_attr address{};  // These two are as the program gave them.
   uint8_t timeout = 0;
   bool has_post_quirks = false;
+  roce::WorkStatus doomed_send{};  // See Doom().
+  roce::WorkStatus doomed_receive{};
   std::unique_ptr<WorkBatch> batch;  // With the extended interface.
 
  private:

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstring>
 
+#include "verbs_provider/calls/journal.h"
 #include "verbs_provider/runtime/log.h"
 #include "verbs_provider/verbs/address.h"
 #include "verbs_provider/verbs/operations.h"
@@ -141,6 +142,7 @@ int ModifyQp(ibv_qp* verbs, ibv_qp_attr* given, uint32_t mask) {
   if (!refusal.empty()) return Refuse(EINVAL, refusal);
 
   ShowModified(*qp, *given, mask);
+  if (attributes.state == roce::QpState::kRtr) Journal("engaged", NameOf(Kind::kQp), qp->id());
   if ((mask & IBV_QP_AV) != 0) qp->address = given->ah_attr;
   if ((mask & IBV_QP_TIMEOUT) != 0) qp->timeout = given->timeout;
   if ((mask & IBV_QP_STATE) != 0 && attributes.state == roce::QpState::kReset) qp->address = {};

@@ -58,11 +58,8 @@ int RefuseForProfile(const char* capability) {
   return Refuse(EOPNOTSUPP, "the device's profile lacks ", capability);
 }
 
-int InjectedFailure(std::string_view verb) {
-  auto* hook = verb_failure_hook.load();
-  if (verb.ends_with("_ex")) verb.remove_suffix(3);
-  const int error = hook != nullptr ? hook(verb) : 0;
-  return error == 0 ? 0 : Refuse(error, "a fault was injected");
+int InjectedFailure(const WatchedCall& call) {
+  return call.error() == 0 ? 0 : Refuse(call.error(), "a fault was injected");
 }
 
 void ReportRefusal(const std::string& object, std::string_view verb, int error) {

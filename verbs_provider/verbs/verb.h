@@ -11,7 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "roce/reasons/reason.h"
-#include "verbs_provider/runtime/verb_faults.h"
+#include "verbs_provider/calls/watched_call.h"
 
 // The way into every verb, and how a verb says no.
 namespace uroce::verbs_provider {
@@ -56,7 +56,14 @@ int RefuseUnknown(const char* kind, int error = ENOENT);
 int RefuseForProfile(const char* capability);
 
 // Returns 0, or the errno of a fault.
-int InjectedFailure(std::string_view verb);
+int InjectedFailure(const WatchedCall& call);
+// The errors with which the first request of a post could complete. See post_faults.cc.
+const char* StatusesOf(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** /*bad*/);
+const char* StatusesOf(ibv_qp* qp, ibv_recv_wr* /*first*/, ibv_recv_wr** /*bad*/);
+const char* StatusesOf(ibv_qp_ex* qp);
+const char* StatusesOf(auto... /*of_any_other_verb*/) { return ""; }
+// Has the next request that the QP takes complete with that status.
+void Doom(void* qp, bool receive, int status);
 // Prints the line for a verb that has failed, and leaves errno at `error`.
 void ReportRefusal(const std::string& object, std::string_view verb, int error);
 
@@ -89,12 +96,24 @@ template <VerbName kName, typename Result, typename First, typename... Rest,
           Result (*kFunction)(First, Rest...)>
 struct VerbEntry<kName, kFunction> {
   static Result Call(First first, Rest... rest) {
-    if (verb_failure_hook.load(std::memory_order_relaxed) != nullptr) [[unlikely]] {
-      if (const int error = InjectedFailure(kName.view()); error != 0) {
-        LeaveUndone(first, rest...);
-        return Report(first, error);
-      }
+    if (calls_are_watched.load(std::memory_order_relaxed)) [[unlikely]] {
+      return CallWatched(first, rest...);
     }
+    return CarryOut(first, rest...);
+  }
+
+ private:
+  [[gnu::cold, gnu::noinline]] static Result CallWatched(First first, Rest... rest) {
+    const WatchedCall call(kName.view(), StatusesOf(first, rest...));
+    if (const int error = InjectedFailure(call); error != 0) {
+      LeaveUndone(first, rest...);
+      return Report(first, error);
+    }
+    if (call.status() != 0) Doom(first, kName.view() == "post_recv", call.status());
+    return CarryOut(first, rest...);
+  }
+
+  static Result CarryOut(First first, Rest... rest) {
     try {
       const Result result = kFunction(first, rest...);
       if constexpr (std::is_pointer_v<Result>) {
@@ -108,7 +127,6 @@ struct VerbEntry<kName, kFunction> {
     }
   }
 
- private:
   [[gnu::cold, gnu::noinline]] static Result Report(First first, int error) {
     ReportRefusal(NameOf(first), kName.view(), error);
     if constexpr (std::is_pointer_v<Result>) {

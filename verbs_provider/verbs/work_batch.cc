@@ -232,6 +232,10 @@ int WorkBatch::Complete(Qp& qp) {
   if (error == 0) {
     qp.lane().BeforePost(qp.transport());
     for (const Item& item : items_) {
+      if (qp.doomed_send != roce::WorkStatus::kSuccess) [[unlikely]] {
+        PostDoomedSend(qp, item.request);
+        continue;
+      }
       qp.transport()->PostSend(item.request, {sges_.data() + item.first_sge, item.sge_count});
     }
     RingSendDoorbell(qp);

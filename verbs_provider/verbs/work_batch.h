@@ -27,6 +27,10 @@ class WorkBatch {
                          uint64_t remote_address = 0);
   // The request that was added last.
   roce::SendRequest& Current();
+  // kInvalid if there is none.
+  roce::SendOpcode FirstOpcode() const {
+    return items_.empty() ? roce::SendOpcode::kInvalid : items_.front().request.opcode;
+  }
   void SetList(std::span<const roce::Sge> list);
   void SetInlineData(std::span<const ibv_data_buf> buffers);
   // The first mistake is what Complete() gives.

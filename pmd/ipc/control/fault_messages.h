@@ -39,16 +39,18 @@ struct ChangeFaults {
   uint64_t seed = 0;
 };
 
-// A `fail=` fault that is in force for a process.
-struct VerbFault {
+// A fault that waits for a call of a process.
+struct CallFault {
+  enum class Action : uint32_t { kNone, kFail, kStatus, kPause, kKill, kTellEngine };
   struct Calls {
     uint64_t first;
     uint64_t last;
   };
   uint64_t id;  // Its calls are counted for as long as this stays the same.
-  ShortText<24> verb;
-  int error;
-  uint32_t tally;               // Its place among the board's `verb_strikes`.
+  ShortText<32> verb;
+  Action action;
+  uint32_t site;                // 0 for any.
+  int64_t value;                // An errno, a completion's status, or nanoseconds.
   std::array<Calls, 16> calls;  // From 1.
 };
 
@@ -56,8 +58,9 @@ struct VerbFault {
 struct FaultsChanged {
   static constexpr uint16_t kType = kVerbsMessages + 0xC0;
   uint64_t version;
-  uint8_t any;
-  std::array<VerbFault, kMaxFaultSpecs> verbs;  // Those without an error are unused.
+  uint32_t any;
+  uint32_t namesake;                            // The process is the Nth of its name.
+  std::array<CallFault, kMaxFaultSpecs> calls;  // Those without an action are unused.
 };
 
 // The first request after Attach.
@@ -66,6 +69,28 @@ struct Introduce {
   using Reply = FaultsChanged;
   uint64_t identity;  // The same in each run of a program.
   ShortText<kMaxFaultSpecBytes> name;
+};
+
+// From rdma_cm, whose connection gets no notices. The reply carries the board's file, whose
+// `faults_version` says when to ask again.
+struct GetCallFaults {
+  static constexpr uint16_t kType = kVerbsMessages + 0x43;
+  using Reply = FaultsChanged;
+  ShortText<kMaxFaultSpecBytes> name;
+};
+
+// The call that a CallFault waits for has come. The reply comes once the fault is in force.
+struct CallStruck {
+  static constexpr uint16_t kType = kVerbsMessages + 0x44;
+  using Reply = Empty;
+  uint64_t id;
+};
+
+// From the first of these on, the engine counts the frames that pass its faults. The reply's text
+// has the journal's `packets` records for them.
+struct TakeCensus {
+  static constexpr uint16_t kType = kVerbsMessages + 0x45;
+  using Reply = Empty;
 };
 
 struct ConfirmFaults {

@@ -25,8 +25,7 @@ struct Board {
   PauseRecords pauses;
   WireRecord wire;
   Blames blames;
-  // How many calls each `fail=` fault has failed. Here the count outlasts a process that crashes.
-  std::array<std::atomic<uint64_t>, 64> verb_strikes;
+  std::atomic<uint64_t> faults_version;  // See GetCallFaults.
 };
 
 // One process's mapping of the board, and its means to wake the engine.

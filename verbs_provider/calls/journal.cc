@@ -1,0 +1,83 @@
+#include "verbs_provider/calls/journal.h"
+
+#include <fcntl.h>
+#include <link.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <cstring>
+#include <span>
+
+#include "pmd/ipc/control/journal.h"
+#include "pmd/ipc/os/descriptor.h"
+#include "roce/mix.h"
+#include "verbs_provider/process/uncancellable.h"
+
+namespace uroce::verbs_provider {
+namespace {
+
+// A copy, since a program may change its environment. Null if there is none.
+const char* JournalPath() {
+  static const char* const path = []() -> const char* {
+    const char* given = std::getenv(pmd::kJournalVariable);
+    if (given == nullptr) return nullptr;
+    // For a process whose end the watcher does not see.
+    on_exit([](int status, void*) { Journal("exit", status & 0xFF); }, nullptr);
+    return strdup(given);
+  }();
+  return path;
+}
+
+struct LoadedPlace {
+  uintptr_t address;  // As it is loaded, and then as its file has it.
+  const char* file = nullptr;
+};
+
+int FindLoadedPlace(dl_phdr_info* object, size_t /*size*/, void* argument) {
+  LoadedPlace& place = *static_cast<LoadedPlace*>(argument);
+  const uintptr_t address = place.address - object->dlpi_addr;
+  for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+    if (segment.p_type != PT_LOAD || address - segment.p_vaddr >= segment.p_memsz) continue;
+    place = {address, object->dlpi_name};
+    return 1;
+  }
+  return 0;
+}
+
+}  // namespace
+
+bool HasJournal() { return JournalPath() != nullptr; }
+
+// The file is opened each time, since programs close descriptors that they do not know.
+void AppendToJournal(const char* kind, const std::string& fields) {
+  const Uncancellable uncancellable;
+  const int saved_errno = errno;
+  const std::string record = absl::StrCat(kind, "\t", getpid(), fields, "\n");
+  if (const pmd::Descriptor file(open(JournalPath(), O_WRONLY | O_APPEND | O_CLOEXEC));
+      file.valid()) {
+    [[maybe_unused]] const ssize_t written = write(file.get(), record.data(), record.size());
+  }
+  errno = saved_errno;
+}
+
+PlacedStack::PlacedStack(const Stack& stack) {
+  const int saved_errno = errno;
+  for (const uintptr_t return_address : stack) {
+    LoadedPlace place{return_address - 1};
+    std::string path(PATH_MAX, '\0');
+    if (dl_iterate_phdr(FindLoadedPlace, &place) == 0 ||
+        realpath(*place.file != '\0' ? place.file : "/proc/self/exe", path.data()) == nullptr) {
+      continue;
+    }
+    path.resize(path.find('\0'));
+    const std::string name = path.substr(path.rfind('/') + 1);
+    if (name.starts_with("liburoce")) continue;
+    absl::StrAppend(&fields, fields.empty() ? "" : "\t", absl::Hex(place.address), " ", path);
+    // How libc starts a program or a thread is no part of a site.
+    if (!name.starts_with("libc.so")) hash = roce::Mix(hash + place.address);
+  }
+  errno = saved_errno;
+}
+
+}  // namespace uroce::verbs_provider
