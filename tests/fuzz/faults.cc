@@ -65,7 +65,9 @@ Seeds FaultSeeds() {
           "rate=1.5 GB/s,queue=256KiB,mark=1KB\necn=10%",
           "blackhole=1500,for=100ms,every=1s\npartition,process=server+42",
           "link-down,device=uroce1\nrnr\nqp-error=0.1%\nfatal,after=1h",
-          "fail=ibv_reg_mr,errno=EINVAL,call=0x3-5"};
+          "fail=ibv_reg_mr,errno=EINVAL,call=0x3-5",
+          "status=REM_OP_ERR,at=post_send,site=5f3a90c3\npause=5ms,at=rdma_accept,process=a:2",
+          "kill,link-down,at=poll_cq,call=2\nloss,op=cm-rtu"};
 }
 
 }  // namespace uroce::fuzz

@@ -191,7 +191,7 @@ REFUSED = {
     "Cluster: A device's `speed`": (lambda n: topology(f"device.speed = '{n}bps'"), "give 1G"),
     "Cluster: `--fabric-slowdown`": (lambda n: options("--fabric-slowdown", n), "number from"),
     "Fault: Values joined with +": (lambda n: faults("loss,qp=" + "+".join("9" * n)), "at most"),
-    "Fault: Faults that fail a verb":
+    "Fault: Faults with `fail` or `at`":
         (lambda n: faults(*(f"fail={verb}" for verb in VERBS[:n])), "of fail"),
     "Profile: A file": (lambda n: ["profile", file("", n)], "has at most"),
     "Profile: Files that it is made of": (chain_of_profiles, "made of at most"),
