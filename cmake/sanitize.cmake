@@ -46,7 +46,7 @@ function(uroce_add_sanitized_target)
     # These are mostly the templates of libraries, where a check of each pointer is slow to compile.
     list(TRANSFORM tests APPEND _tests OUTPUT_VARIABLE test_programs)
     set(call_checks $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
-    foreach(target uroce uroce_analysis uroce_conform uroce_simulate ${test_programs})
+    foreach(target uroce uroce_analysis uroce_conform uroce_explore uroce_simulate ${test_programs})
       target_compile_options(${target} PRIVATE -fno-sanitize=null,alignment,pointer-overflow
                              ${call_checks})
     endforeach()

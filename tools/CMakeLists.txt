@@ -9,12 +9,13 @@ target_link_libraries(uroce_analysis PUBLIC uroce_capture_file
                       PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json PkgConfig::toml)
 
 add_subdirectory(conform)
+add_subdirectory(explore)
 add_subdirectory(simulate)
 
 uroce_sources(sources cluster command stats)
 add_executable(uroce ${sources})
 target_link_libraries(uroce PRIVATE uroce_ipc uroce_faults uroce_analysis CLI11::CLI11 nlohmann_json::nlohmann_json
-                      PkgConfig::toml uroce_conform uroce_simulate ${CMAKE_DL_LIBS})
+                      PkgConfig::toml uroce_conform uroce_explore uroce_simulate ${CMAKE_DL_LIBS})
 # Nothing here is hot, and the libraries' templates take long to optimise.
 target_compile_options(uroce PRIVATE -O0)
 target_compile_definitions(uroce PRIVATE UROCE_VERSION="${PROJECT_VERSION}")

@@ -21,19 +21,15 @@ constexpr size_t kMaxConnections = 256;
 
 constexpr char kStyle[] = R"(<style>
 svg .rail { stroke-width: 2 } svg .end { fill: var(--ink) }
-svg .mark { stroke: var(--bad); stroke-dasharray: 4 3; stroke-width: 1.5 }
-.request { color: var(--blue) } .response { color: var(--good) } .again { color: var(--warn) }
-.nak, .subject { color: var(--bad) } .related { color: var(--blue) }
-svg :is(.request, .response, .again, .nak), svg :is(.subject, .related) path {
-  stroke: currentColor; stroke-width: 1.5 }
-svg path.request { stroke-width: 5; stroke-linecap: round }
+.subject { color: var(--bad) } .related { color: var(--blue) }
+svg :is(.subject, .related) path { stroke: currentColor; stroke-width: 1.5 }
 svg :is(.subject, .related) text { fill: currentColor; font-weight: bold }
 </style>
 )";
 
 constexpr char kLegend[] =
-    "<span class='request'>● request</span> <span class='again'>□ sent again</span> "
-    "<span class='response'>+ response</span> <span class='nak'>× NAK</span> "
+    "<span class='c0'>● request</span> <span class='c1'>□ sent again</span> "
+    "<span class='c2'>+ response</span> <span class='c3'>× NAK</span> "
     "<span class='violation'>┊ violation</span>";
 
 Class ClassOf(const Finding& finding) { return InfoOf(finding.rule).kind; }
@@ -157,12 +153,9 @@ std::string ConnectionBlock(const Result& result, size_t index) {
   std::string block = StrCat("<h3 id='connection-", index, "'>", EscapeMarkup(NameOf(connection)),
                              "</h3>", TrafficTable(connection));
   for (const End& end : connection.ends) {
-    const std::string plot = PsnPlot(end.traffic, violations);
+    const std::string plot = PsnPlot(end, violations);
     if (plot.empty()) continue;
-    StrAppend(&block, "<figure>", plot, "<figcaption>Requests of ", EscapeMarkup(NameOf(end)),
-              ": PSN, counted from ", end.traffic.first_psn, ", over time. ", kLegend, " ",
-              ViewerButton(index, &end - connection.ends.data(), 0, "Zoom"),
-              "</figcaption></figure>\n");
+    StrAppend(&block, plot, ViewerButton(index, &end - connection.ends.data(), 0, "Zoom"));
   }
   return block;
 }

@@ -7,8 +7,8 @@
 
 namespace uroce::check {
 
-// An SVG plot of PSN over time, with a line at each of `marks`. Empty if there are no samples.
-std::string PsnPlot(const Traffic& traffic, std::span<const Finding* const> marks);
+// A chart of PSN over time, with a line at each violation. Empty if there are no samples.
+std::string PsnPlot(const End& end, std::span<const Finding* const> violations);
 
 // An SVG ladder diagram of the packets around a finding.
 std::string Ladder(const Finding& finding, const Connection& connection);

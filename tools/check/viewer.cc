@@ -33,8 +33,8 @@ constexpr char kViewerScript[] = R"js(<script>
 const lanes = JSON.parse(document.getElementById('lanes').textContent);
 const viewer = document.getElementById('viewer'), svg = viewer.querySelector('svg');
 const LEFT = 90, RIGHT = 970, TOP = 14, BOTTOM = 266, MOST_ROWS = 300;
-const LOOKS = [['request', 'h0'], ['again', 'm-2.5 -2.5h5v5h-5z'], ['response', 'm-3 0h6m-3 -3v6'],
-               ['nak', 'm-4 -4l8 8m0 -8l-8 8']];
+const LOOKS = [['marks dots c0', 'h0'], ['marks c1', 'm-2.5 -2.5h5v5h-5z'],
+               ['marks c2', 'm-3 0h6m-3 -3v6'], ['marks c3', 'm-4 -4l8 8m0 -8l-8 8']];
 let lane, frames, from, to, chosen, points, dragged;
 
 function add(parent, tag, attributes, text) {

@@ -22,7 +22,8 @@ using Words = std::vector<std::string>;
 // Returns what is wrong with the words that the parser had no use for, or nothing.
 std::string CheckLeftovers(const Words& unused, const std::string& subcommand,
                            const Words& command) {
-  const bool runs = subcommand == "run";
+  const bool runs =
+      subcommand == "run" || subcommand == "explore" || subcommand == explore::kWatchCommand;
   if (!unused.empty() && unused[0].starts_with('-')) {
     return absl::StrCat("unknown option '", unused[0], "'");
   }

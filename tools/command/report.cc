@@ -1,12 +1,8 @@
 #include "tools/command/report.h"
 
-#include <algorithm>
 #include <cstdio>
-#include <cstring>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "tools/report/output.h"
 #include "tools/report/text.h"
 
@@ -25,14 +21,6 @@ int Fail(const absl::Status& error) {
 int Print(const std::string& text) {
   const absl::Status status = report::WriteStandardOutput(text);
   return status.ok() ? 0 : Fail(status);
-}
-
-std::string ShellWord(const std::string& text) {
-  const auto is_plain = [](char c) {
-    return absl::ascii_isalnum(c) || std::strchr("_-+=.,/:%@", c) != nullptr;
-  };
-  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
-  return absl::StrCat("'", absl::StrReplaceAll(text, {{"'", R"('\'')"}}), "'");
 }
 
 }  // namespace uroce::tools

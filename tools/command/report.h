@@ -3,6 +3,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "tools/report/text.h"
 
 namespace uroce::tools {
 
@@ -21,7 +22,6 @@ int Fail(const absl::Status& error);
 // Prints a command's result, and returns the exit status.
 int Print(const std::string& text);
 
-// `text` as one word of a POSIX shell.
-std::string ShellWord(const std::string& text);
+using report::ShellWord;
 
 }  // namespace uroce::tools

@@ -174,6 +174,39 @@ int Simulate(simulate::Options options) {
   return simulate::Run(options);
 }
 
+void AddExploreOptions(CLI::App& app, Arguments& arguments) {
+  explore::Options& options = arguments.explore;
+  app.add_option("--time", options.time, "Search for so long, as in 5m (default: one sweep)")
+      ->type_name("TIME");
+  app.add_option("--runs", options.runs, "Search for so many runs")
+      ->type_name("N")
+      ->check(RangeIn("runs", 1, 1'000'000'000));
+  app.add_option("-j,--jobs", options.jobs, "Busy runs at a time (default: one for each core)")
+      ->check(CLI::Range(1, explore::kMaxJobs));
+  app.add_option("--shard", options.shard, "Do one of N parts of the search")->type_name("K/N");
+  app.add_option("--timeout", options.timeout, "How much longer a run may take before it has hung")
+      ->type_name("TIME")
+      ->capture_default_str();
+  app.add_option("--verify", options.watch.verify,
+                 "A shell command that must succeed after each run")
+      ->type_name("CMD");
+  app.add_option("--findings", options.findings, "Keep findings here, and try them first")
+      ->type_name("DIR")
+      ->capture_default_str();
+  app.add_option("--ignore", options.ignore,
+                 "Do not count findings with this id or text (repeatable)")
+      ->type_name("PATTERN")
+      ->allow_extra_args(false);
+  app.add_flag("--json", options.json, "Print JSON");
+  AddFileOption(app, "--junit", options.junit, "Also write JUnit XML");
+  AddFileOption(app, "--html", options.html, "Also write a page that maps call sites to outcomes");
+}
+
+void AddWatchOptions(CLI::App& app, Arguments& arguments) {
+  app.add_option("--verify", arguments.explore.watch.verify);
+  app.add_flag("--settle", arguments.explore.watch.settles);
+}
+
 struct Subcommand {
   enum class Takes { kNothing, kName, kAllOptions };
 
@@ -212,6 +245,15 @@ constexpr Subcommand kSubcommands[] = {
     {"fault", "Change or list the faults of a running engine", kName,
      [](auto& settings, auto& arguments) { return Fault(settings.name, arguments.fault); },
      AddFaultOptions},
+    {"explore", "Search a test's error paths for bugs: uroce explore [OPTIONS] -- CMD...",
+     kAllOptions,
+     [](auto& settings, auto& given) {
+       return explore::Explore(given.explore, settings, given.command);
+     },
+     AddExploreOptions},
+    {explore::kWatchCommand, "", kNothing,
+     [](auto&, auto& given) { return explore::Watch(given.explore.watch, given.command); },
+     AddWatchOptions},
     {"check", "Say whether the RoCE v2 traffic in a capture obeys the specification", kNothing,
      [](auto&, auto& arguments) { return check::Run(arguments.check); }, AddCheckOptions},
     {"replay", "Say whether our engine sends what the NICs in a capture did", kNothing,

@@ -9,6 +9,7 @@
 #include "tools/command/fault_command.h"
 #include "tools/command/options.h"
 #include "tools/conform/command.h"
+#include "tools/explore/command.h"
 #include "tools/replay/command.h"
 #include "tools/simulate/command.h"
 #include "tools/stats/command.h"
@@ -25,6 +26,7 @@ struct Arguments {
   FaultArguments fault;
   stats::TopOptions top;
   std::string profile;
+  explore::Options explore;
   check::Arguments check;
   replay::Options replay;
   conform::Options conform;

@@ -7,27 +7,6 @@
 
 namespace uroce::html {
 
-// The colours stay apart for those who can't tell red from green.
-const char kChartStyle[] = R"(<style>
-.c0 { color: #2a76d2 } .c1 { color: #e8871a } .c2 { color: #16a07c } .c3 { color: #d4504c }
-.c4 { color: #9467d6 } .c5 { color: #3fb6e0 } .c6 { color: #d873b4 } .c7 { color: #9c9224 }
-.rest { color: var(--dim); opacity: .35 }
-.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(380px, 100%), 1fr));
-  gap: 1.2em 2em; margin: 1em 0 }
-.chart { margin: 0 } .chart figcaption b { color: var(--ink); font-size: 1.1em; margin-right: .3em }
-.chart svg { display: block; font: 11px system-ui, sans-serif; margin-top: .4em }
-.chart .line { stroke: currentColor; stroke-width: 1.6; stroke-linejoin: round;
-  stroke-linecap: round }
-.chart .line:hover { stroke-width: 3.5; opacity: 1 }
-.chart .area { fill: currentColor; stroke: none; opacity: .12 }
-.chart rect { fill: currentColor } .chart .whisker { stroke: var(--ink) }
-.chart .value { fill: var(--ink) }
-.legend { font-size: .8em; display: flex; flex-wrap: wrap; gap: 0 1.1em; color: var(--dim) }
-.legend i { display: inline-block; width: 14px; height: 3px; margin: 0 5px 3px 0;
-  background: currentColor }
-</style>
-)";
-
 namespace {
 
 using absl::StrAppend;
@@ -61,6 +40,12 @@ class Ruler {
       return;
     }
     axis_.finest = scale.finest;
+    if (scale.tight) {
+      axis_.least = least;
+      axis_.most = most;
+      ticks_ = axis_.Ticks(parts);
+      return;
+    }
     axis_.most = scale.most > 0 ? scale.most : std::max(most, scale.finest);
     const double step = axis_.Step(parts);
     // A line may pass the last tick by a little, and rounding must not lose that tick.
@@ -83,12 +68,26 @@ class Ruler {
   std::vector<double> ticks_;
 };
 
-std::string Opening(const Caption& caption, double height) {
+std::string Opening(const Caption& caption, double height, double width = kChartWidth) {
   return absl::StrFormat(
       "<figure class='chart'><figcaption><b>%1$s</b> %2$s</figcaption>"
-      "<svg viewBox='0 0 %3$.0f %4$.0f' role='img' aria-label='%1$s'>",
-      EscapeMarkup(caption.title), EscapeMarkup(caption.remark), kChartWidth, height);
+      "<svg class='plot' viewBox='0 0 %3$.0f %4$.0f' role='img' aria-label='%1$s'>",
+      EscapeMarkup(caption.title), EscapeMarkup(caption.remark), width, height);
 }
+
+// The smallest box around some points.
+struct Bounds {
+  void Add(const std::vector<Point>& points) {
+    for (const Point& point : points) {
+      least = {std::min(least.x, point.x), std::min(least.y, point.y)};
+      most = {std::max(most.x, point.x), std::max(most.y, point.y)};
+    }
+  }
+  bool empty() const { return std::isinf(least.x); }
+
+  Point least = {INFINITY, INFINITY};
+  Point most = {-INFINITY, -INFINITY};
+};
 
 std::string Grid(const Ruler& x, const Ruler& y) {
   std::string svg;
@@ -153,17 +152,11 @@ std::string Shortened(const std::string& text, size_t most) {
 
 std::string LineChart(const Caption& caption, const Scale& x, const Scale& y,
                       const std::vector<Line>& lines) {
-  Point least = {INFINITY, INFINITY};
-  Point most;
-  for (const Line& line : lines) {
-    for (const Point& point : line.points) {
-      least = {std::min(least.x, point.x), std::min(least.y, point.y)};
-      most = {std::max(most.x, point.x), std::max(most.y, point.y)};
-    }
-  }
-  if (std::isinf(least.x)) return "";
-  const Ruler across(x, least.x, most.x, {0, 0, 62, kChartWidth - 22}, 6, false);
-  const Ruler up(y, least.y, most.y, {0, 0, kChartHeight - 24, 8}, 5, true);
+  Bounds box;
+  for (const Line& line : lines) box.Add(line.points);
+  if (box.empty()) return "";
+  const Ruler across(x, box.least.x, box.most.x, {0, 0, 62, kChartWidth - 22}, 6, false);
+  const Ruler up(y, box.least.y, box.most.y, {0, 0, kChartHeight - 24, 8}, 5, true);
   std::string svg = Opening(caption, kChartHeight) + Grid(across, up);
   for (size_t i = lines.size(); i-- > 0;) {  // The first ends on top.
     const Line& line = lines[i];
@@ -177,6 +170,50 @@ std::string LineChart(const Caption& caption, const Scale& x, const Scale& y,
               EscapeMarkup(line.name), "</title></path>");
   }
   return StrCat(svg, "</svg>", Legend(lines), "</figure>\n");
+}
+
+std::string MarkChart(const Caption& caption, const Scale& x, const Scale& y,
+                      const std::vector<Marks>& marks, const std::vector<Moment>& moments) {
+  constexpr double kWidth = 2 * kChartWidth;
+  constexpr double kHeight = 250;
+  constexpr std::pair<const char*, const char*> kShapes[] = {{"●", "h0"},
+                                                             {"□", "m-2.5 -2.5h5v5h-5z"},
+                                                             {"+", "m-3 0h6m-3 -3v6"},
+                                                             {"×", "m-4 -4l8 8m0 -8l-8 8"}};
+  Bounds box;
+  for (const Marks& kind : marks) box.Add(kind.points);
+  if (box.empty()) return "";
+  for (const Moment& moment : moments) box.Add({{moment.x, box.least.y}});
+  const Ruler across(x, box.least.x, box.most.x, {0, 0, 72, kWidth - 40}, 6, false);
+  const Ruler up(y, box.least.y, box.most.y, {0, 0, kHeight - 28, 10}, 6, false);
+  std::string svg = Opening(caption, kHeight, kWidth) + Grid(across, up);
+  std::string legend;
+  for (const Moment& moment : moments) {
+    StrAppendFormat(&svg, "<path class='mark' d='M%.1f 0V%.0f'><title>%s</title></path>",
+                    across(moment.x), up.axis().from + 4, EscapeMarkup(moment.name));
+  }
+  // One path for each kind keeps the page small.
+  for (const Marks& kind : marks) {
+    const auto [sign, shape] = kShapes[static_cast<size_t>(kind.shape)];
+    StrAppend(&svg, "<path class='marks ", kind.shape == Marks::Shape::kDot ? "dots " : "",
+              ColourOf(kind.colour), "' d='");
+    for (const Point& point : kind.points) {
+      StrAppendFormat(&svg, "M%.1f %.1f%s", across(point.x), up(point.y), shape);
+    }
+    svg += "'/>";
+    StrAppend(&legend, "<span><b class='", ColourOf(kind.colour), "'>", sign, "</b> ",
+              EscapeMarkup(kind.name), "</span>");
+  }
+  return StrCat(svg, "</svg><div class='legend'>", legend, "</div></figure>\n");
+}
+
+std::string Tiles(const std::vector<Tile>& tiles) {
+  std::string row;
+  for (const Tile& tile : tiles) {
+    StrAppend(&row, "<div>", EscapeMarkup(tile.name), "<b>", EscapeMarkup(tile.value),
+              "</b></div>");
+  }
+  return StrCat("<div class='tiles'>", row, "</div>");
 }
 
 std::string BarChart(const Caption& caption, const Scale& scale, const std::vector<Bar>& bars) {

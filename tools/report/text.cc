@@ -1,6 +1,11 @@
 #include "tools/report/text.h"
 
 #include <algorithm>
+#include <cstring>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 
 namespace uroce::report {
 namespace {
@@ -57,6 +62,21 @@ std::string EscapeMarkup(std::string_view text) {
     result += index == std::string_view::npos ? std::string_view(&c, 1) : kEntities[index];
   }
   return result;
+}
+
+std::string ShellWord(const std::string& text) {
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || std::strchr("_-+=.,/:%@", c) != nullptr;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
+  return absl::StrCat("'", absl::StrReplaceAll(text, {{"'", R"('\'')"}}), "'");
+}
+
+std::string ShellLine(const std::vector<std::string>& words) {
+  std::string line;
+  for (const std::string& word : words)
+    absl::StrAppend(&line, line.empty() ? "" : " ", ShellWord(word));
+  return line;
 }
 
 std::string Count(uint64_t count, std::string_view noun) {

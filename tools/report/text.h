@@ -14,6 +14,10 @@ std::string Printable(std::string_view text);
 // Printable(text) for XML or HTML, in an element or in a quoted attribute.
 std::string EscapeMarkup(std::string_view text);
 
+// `text` as one word of a POSIX shell, and several as a command.
+std::string ShellWord(const std::string& text);
+std::string ShellLine(const std::vector<std::string>& words);
+
 // Such as "1 frame" and "2 frames".
 std::string Count(uint64_t count, std::string_view noun);
 

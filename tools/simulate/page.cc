@@ -29,18 +29,7 @@ constexpr size_t kTableRows = 8;
 constexpr size_t kMaxBars = 48;
 constexpr size_t kMaxRankedPoints = 200;
 
-constexpr char kStyle[] = R"(<style>
-body { max-width: 1040px } h1 + p { margin: 0; font-size: 1.05em } p { margin: .4em 0 }
-p, summary { overflow-wrap: anywhere }
-.tiles { display: flex; flex-wrap: wrap; gap: .7em; margin: 1.2em 0 }
-.tiles div { border: 1px solid var(--line); border-radius: 6px; padding: .5em .9em;
-  color: var(--dim); font-size: .85em; white-space: nowrap }
-.tiles b { display: block; color: var(--ink); font-size: 1.5em; font-weight: 600 }
-.table { overflow-x: auto; margin: 1em 0; font-size: .92em; font-variant-numeric: tabular-nums }
-td, th { white-space: nowrap } .number { text-align: right } tr > :last-child { padding-right: 0 }
-.warning { border-left: 3px solid var(--warn); padding-left: .7em }
-</style>
-)";
+constexpr char kStyle[] = "<style>td, th { white-space: nowrap }</style>\n";
 
 // Ticks are round, and need no trailing zero.
 std::string Formatted(double value, Unit unit) {
@@ -75,12 +64,12 @@ std::string Charts(const std::string& figures) {
 }
 
 std::string Tiles(const Outcome& outcome) {
-  std::string tiles;
+  std::vector<html::Tile> tiles;
   for (const Figure& figure : KeyFigures({&outcome, 1})) {
-    StrAppend(&tiles, "<div>", EscapeMarkup(html::Shortened(figure.title, 24)), "<b>",
-              Format(outcome[figure.metric], figure.unit), "</b></div>");
+    tiles.push_back(
+        {html::Shortened(figure.title, 24), Format(outcome[figure.metric], figure.unit)});
   }
-  return StrCat("<div class='tiles'>", tiles, "</div>");
+  return html::Tiles(tiles);
 }
 
 Line OverTime(std::string name, const fabric::Result& result, const Numbers& values) {
@@ -350,10 +339,9 @@ std::string SweepSections(const Study& study, Outcomes outcomes) {
 
 std::string ToHtml(const Study& study, Outcomes outcomes) {
   const std::string name = EscapeMarkup(study.name);
-  std::string page =
-      StrCat(html::kHead, html::kChartStyle, kLinkMapStyle, kStyle, "<title>uroce sim: ", name,
-             "</title><h1>", name, "</h1><p>", EscapeMarkup(study.description),
-             "</p><p class='dim'>", EscapeMarkup(Extent(study, outcomes)), "</p>");
+  std::string page = StrCat(html::kHead, kLinkMapStyle, kStyle, "<title>uroce sim: ", name,
+                            "</title><h1>", name, "</h1><p>", EscapeMarkup(study.description),
+                            "</p><p class='dim'>", EscapeMarkup(Extent(study, outcomes)), "</p>");
   const bool has_checks = CountChecks(outcomes) > 0;
   if (has_checks) {
     StrAppend(&page, "<p id='verdict'><a href='#expectations' class='",

@@ -6,15 +6,18 @@
 // address of an instruction in hex, as that file has it.
 //
 // From the program's processes:
-//   process  NAME NAMESAKE                       It has reached the engine.
-//   call     VERB SITE NTH CALL STATUSES STACK   The NTH call from that site, and the CALLth of
-//   all. struck   VERB SITE NTH CALL STACK            A fault has struck that call. made     KIND
-//   ID SITE freed    KIND ID engaged  KIND ID                             A QP takes packets now,
-//   or an id listens. told     EVENT                               An event of rdma_cm has brought
-//   bad news. strict   RULE MESSAGE STACK exit     STATUS full It writes no more of `made` and
-//   `freed`.
+//   process  NAME NAMESAKE                      It has reached the engine.
+//   call     VERB SITE NTH CALL STATUSES STACK  NTH counts the site's calls, and CALL all.
+//   struck   VERB SITE NTH CALL STACK           A fault has struck that call.
+//   made     KIND ID SITE
+//   freed    KIND ID
+//   engaged  KIND ID                            A QP takes packets now, or an id listens.
+//   told     WHAT                               An event or a completion has brought bad news.
+//   strict   RULE MESSAGE STACK
+//   exit     STATUS
+//   full                                        It writes no more of `made` and `freed`.
 // From the engine:
-//   packets  NAME NAMESAKE OP RELIABLE COUNT     The most that one of its QPs has sent.
+//   packets  NAME NAMESAKE OP RELIABLE COUNT    The most that one of its QPs has sent.
 // tools/explore/watcher.h has the rest.
 namespace uroce::pmd {
 
