@@ -54,6 +54,7 @@ void UnacknowledgedEvent(bool fixed) {
   const Endpoint client;
   client.Resolve(htons(7471));
   rdma_cm_event* event = client.Next();
+  Require(event->event == RDMA_CM_EVENT_ADDR_RESOLVED, rdma_event_str(event->event));
   const bool routed = rdma_resolve_route(client.id, kPatienceMs) == 0;
   if (routed || fixed) rdma_ack_cm_event(event);
   rdma_destroy_id(client.id);

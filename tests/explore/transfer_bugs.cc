@@ -65,18 +65,20 @@ void NoRetries(bool fixed) {
 }
 const Bug kNoRetries("no-retries", NoRetries);
 
-// When the second post fails, the first request is still on its way.
+// When the receive cannot be posted, the send that waits for it is still outstanding.
 void FreedInFlight(bool fixed) {
-  const Loop loop;
+  Loop loop;
   auto* buffer = new uint8_t[kBytes]();
   const auto mr = Must(ibv_reg_mr(loop.end.pd.get(), buffer, kBytes, kFullAccess), "ibv_reg_mr");
-  const ibv_sge piece{AddressOf(buffer), kBytes, mr->lkey};
-  Must(loop.Write(piece), "ibv_post_send");
-  const int error = loop.Write(piece);
-  if (error == 0 || fixed) loop.end.Await();
-  if (error == 0) loop.end.Await();
+  loop.end.Send({AddressOf(buffer), kBytes, mr->lkey});
+  ibv_sge room = loop.end.Piece(0, kBytes);
+  ibv_recv_wr receive{.sg_list = &room, .num_sge = 1};
+  ibv_recv_wr* refused = nullptr;
+  const int error = ibv_post_recv(loop.end.qp.get(), &receive, &refused);
+  for (int awaited = 0; error == 0 && awaited < 2; ++awaited) loop.end.Await();
+  if (fixed) loop.end.qp.reset();
   delete[] buffer;
-  Must(error, "ibv_post_send");
+  Must(error, "ibv_post_recv");
 }
 const Bug kFreedInFlight("freed-in-flight", FreedInFlight);
 

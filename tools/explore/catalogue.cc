@@ -9,7 +9,7 @@ namespace {
 using absl::StrCat;
 
 // Long enough for a peer to take several steps, and shorter than any timeout should be.
-constexpr char kPause[] = "30ms";
+constexpr char kPause[] = "50ms";
 
 enum Trait : uint8_t {
   kDies = 1,   // A step of making or using a connection, at which something may die.

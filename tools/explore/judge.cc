@@ -117,7 +117,7 @@ std::vector<Symptom> Judge::Mishaps(const Run& run) {
     const bool known = process != run.trace.processes.end();
     // What a process that gives up leaves to the kernel is no leak.
     const bool excused =
-        symptom.title.starts_with("LeakSanitizer") && (!known || process->second.wait_status != 0);
+        symptom.title.starts_with("LeakSanitizer") && (!known || !process->second.exited_well);
     if (symptom.title.empty() || excused) continue;
     if (known) symptom.process = process->second.name;
     symptoms.push_back(std::move(symptom));

@@ -154,6 +154,7 @@ void Trace::ReadOfProgram(std::string_view kind, Process& process, Fields& field
     strict_errors.push_back({process.pid, fields.Text(), fields.Text(), fields.Rest()});
   } else if (kind == "exit") {
     process.wait_status = W_EXITCODE(fields.Next<uint8_t>(), 0);
+    process.exited_well = process.wait_status == 0;
   }
   process.was_told |= kind == "told";
   process.lost_count |= kind == "full";

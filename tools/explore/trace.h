@@ -53,6 +53,7 @@ struct Process {
   bool carried_on = false;  // It made or posted something after a fault had struck a call.
 
   std::optional<int> wait_status;
+  bool exited_well = false;  // It called exit(0), whatever a sanitizer then made of that.
   bool asked_to_end = false;
   std::optional<Stall> stall;  // Kept if the process is ended by force.
   bool ended_in_stall = false;
