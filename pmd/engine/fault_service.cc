@@ -218,6 +218,7 @@ void FaultService::OnCallStruck(uint64_t id, const Connection& caller) {
   StartClock(*entry, false);
   MoveWindows();
   Announce();
+  TellInForce();
   SetTimer();
 }
 

@@ -89,8 +89,7 @@ bool CanFail(std::string_view function) {
   return info != std::end(kCalls) && *info->errors != '\0';
 }
 
-std::vector<Candidate> CandidatesAt(const Call& call, const std::string& process,
-                                    const Setting& setting) {
+std::vector<Candidate> CandidatesAt(const Call& call, const std::string& process, bool has_peers) {
   std::vector<Candidate> all;
   const CallInfo* info = std::ranges::find(kCalls, call.verb, &CallInfo::verb);
   if (info == std::end(kCalls)) return all;
@@ -126,12 +125,12 @@ std::vector<Candidate> CandidatesAt(const Call& call, const std::string& process
     add_step("pause", StrCat("pause=", kPause).c_str(), "a pause", Rank::kStep);
   }
   if ((info->traits & kDies) == 0) return all;
-  if (setting.has_peers) add_step("kill", "kill", "the death of a process", Rank::kStep);
+  if (has_peers) add_step("kill", "kill", "the death of a process", Rank::kStep);
   if (!call.connected) return all;
   add_step("qp-error", "qp-error", "a QP failed", Rank::kStep);
   add_step("fatal", "fatal", "the device failed", Rank::kRareStep);
   add_step("link-down", "link-down", "the port went down", Rank::kRareStep);
-  if (setting.has_peers) {
+  if (has_peers) {
     add_step("host dies", "kill,link-down", "the silent death of a host", Rank::kRareStep);
   }
   return all;

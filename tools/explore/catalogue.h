@@ -15,15 +15,8 @@ struct Candidate {
   Rank rank;
 };
 
-// What a run is like, as far as that decides which faults make sense.
-struct Setting {
-  bool has_peers = false;  // More than one process uses RDMA.
-  bool has_hosts = false;
-};
-
-// `process` is the value for `process=`, and may be empty.
-std::vector<Candidate> CandidatesAt(const Call& call, const std::string& process,
-                                    const Setting& setting);
+// `process` is the value for `process=`, and may be empty. It has peers if others use RDMA too.
+std::vector<Candidate> CandidatesAt(const Call& call, const std::string& process, bool has_peers);
 // `last` is the number of the last such packet, or 0 if that varies.
 std::vector<Candidate> CandidatesFor(const Packets& packets, const std::string& process,
                                      uint64_t last);

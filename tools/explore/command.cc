@@ -58,9 +58,12 @@ Recipe RecipeOf(const pmd::Settings& settings, const std::vector<std::string>& c
 
 absl::StatusOr<Terms> TermsOf(const Options& options, const pmd::Settings& settings,
                               const std::vector<std::string>& command) {
-  if (!settings.pcap.empty()) {
+  for (const char* key : {"pcap", "fabric-report", "fabric-html"}) {
+    if (pmd::FindOption(key)->ValuesIn(settings).empty()) continue;
     return absl::InvalidArgumentError(
-        "--pcap: explore records a capture for each finding, so leave this out");
+        absl::StrCat("--", key,
+                     " is for one run: give it to the `uroce run` line of a finding, whose folder "
+                     "has a capture already"));
   }
   Terms terms{
       .recipe = RecipeOf(settings, command),

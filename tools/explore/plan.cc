@@ -35,11 +35,10 @@ void Plan::AddSaved(const Injections& faults) {
   if (!faults.empty() && IsNew(faults)) sweep_.insert({{Rank::kSaved, 0}, {faults}});
 }
 
-void Plan::Learn(const std::vector<RunPointer>& clean_runs, bool has_hosts) {
+void Plan::Learn(const std::vector<RunPointer>& clean_runs) {
   const auto& processes = clean_runs.front()->trace.processes;
-  setting_ = {std::ranges::count_if(processes,
-                                    [](const auto& entry) { return entry.second.UsesRdma(); }) > 1,
-              has_hosts};
+  has_peers_ = std::ranges::count_if(processes,
+                                     [](const auto& entry) { return entry.second.UsesRdma(); }) > 1;
   for (const RunPointer& run : clean_runs) AddCalls(*run);
   AddPackets(clean_runs);
 }
@@ -83,7 +82,7 @@ size_t Plan::AddCalls(const Run& run) {
           !calls_.insert({selector, call.site, call.nth}).second) {
         continue;
       }
-      std::vector<Candidate> candidates = CandidatesAt(call, selector, setting_);
+      std::vector<Candidate> candidates = CandidatesAt(call, selector, has_peers_);
       if (!before.empty()) {
         // An error path gets the first error of each sort. Combinations bring it the others.
         for (const Candidate& candidate : candidates) singles_.push_back(candidate.fault);

@@ -29,7 +29,7 @@ class Plan {
         draws_(seed + shard.index) {}
 
   void AddSaved(const Injections& faults);
-  void Learn(const std::vector<RunPointer>& clean_runs, bool has_hosts);
+  void Learn(const std::vector<RunPointer>& clean_runs);
   // Plans for the calls that only this run's faults have led to.
   void LearnFrom(const Run& run, Outcome outcome);
 
@@ -54,7 +54,7 @@ class Plan {
   const uint64_t seed_;
   const Shard shard_;
   uint64_t draws_;
-  Setting setting_;
+  bool has_peers_ = false;
   std::multimap<std::pair<Rank, uint64_t>, Case> sweep_;
   std::set<std::tuple<std::string, std::string, uint64_t>> calls_;  // Process, site and number.
   std::map<std::pair<std::string, std::string>, Target*> sites_;

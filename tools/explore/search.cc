@@ -136,7 +136,7 @@ class Searcher {
       }
     }
     for (const Injections& faults : terms_.saved.cases) plan_.AddSaved(faults);
-    plan_.Learn(runs, terms_.has_hosts);
+    plan_.Learn(runs);
     if (!result_.targets.empty()) return absl::OkStatus();
     return absl::FailedPreconditionError(
         WithOutput("the command made no RDMA call, so there is nothing to explore", *runs.front()));

@@ -14,7 +14,6 @@ struct Terms {
   uint64_t seed = 0;
   Shard shard;
   bool has_wire = false;  // So a run cannot have a network of its own.
-  bool has_hosts = false;
   std::string folder;
   SavedFindings saved;
 };
