@@ -45,6 +45,7 @@ FUZZERS = {
     "captures": Fuzzer(4096, ("capture_file/marks.h",), MAGICS),
     "scripts": Fuzzer(1024, ("tools/conform/script.cc", "tools/conform/fields.cc",
                              "tools/conform/packets.cc"), NUMBERS),
+    "journals": Fuzzer(1024, ("tools/explore/trace.cc", "tools/explore/json.cc"), NUMBERS),
     "faults": Fuzzer(256, ("faults/language.cc", UNITS), NUMBERS),
     "scenarios": Fuzzer(2048, ("tools/simulate/scenario_keys.cc", "tools/simulate/metrics.cc",
                                "tools/replay/setup.cc", UNITS), NUMBERS),

@@ -21,6 +21,7 @@ bool FuzzNetlink(Input input);
 bool FuzzCaptures(Input input);
 bool FuzzScripts(Input input);
 bool FuzzFaults(Input input);
+bool FuzzJournals(Input input);
 bool FuzzScenarios(Input input);
 
 // Each of these inputs gets deep.
@@ -32,6 +33,7 @@ Seeds NetlinkSeeds();
 Seeds CaptureSeeds();
 Seeds ScriptSeeds();
 Seeds FaultSeeds();
+Seeds JournalSeeds();
 Seeds ScenarioSeeds();
 
 // The part of FuzzFrames() for ARP, NDP, ping and pause frames.
@@ -49,7 +51,7 @@ inline constexpr Fuzzer kFuzzers[] = {
     {"control", FuzzControl, ControlSeeds},   {"rdma_cm", FuzzCmCommands, CmCommandSeeds},
     {"captures", FuzzCaptures, CaptureSeeds}, {"scripts", FuzzScripts, ScriptSeeds},
     {"faults", FuzzFaults, FaultSeeds},       {"scenarios", FuzzScenarios, ScenarioSeeds},
-    {"netlink", FuzzNetlink, NetlinkSeeds},
+    {"netlink", FuzzNetlink, NetlinkSeeds},   {"journals", FuzzJournals, JournalSeeds},
 };
 
 // The inputs that once broke a promise, from tests/fuzz/findings/NAME.*.

@@ -93,6 +93,10 @@ def options(*words):
     return ["run", *words, "--gateway=192.0.2.1", "--", "true"]
 
 
+def search(*words):
+    return ["explore", *words, "--findings=/dev/null", "--", "true"]
+
+
 def faults(*specs):
     return options(*(f"--fault={spec}" for spec in specs))
 
@@ -182,6 +186,10 @@ REFUSED = {
         (lambda n: ["conform", "--list", "--patience", milliseconds(n)], "not in range"),
     "Option: `conform --quiet-time`":
         (lambda n: ["conform", "--list", "--quiet-time", milliseconds(n)], "not in range"),
+    "Option: `explore --jobs`": (lambda n: search("--jobs", n), "not in range"),
+    "Option: `explore --time`, `explore --timeout`":
+        (lambda n: search("--time", f"{n}ns"), "within 30 days"),
+    "Option: Parts of `explore --shard`": (lambda n: search("--shard", f"1/{n}"), "is not K/N"),
     "Option: `sim --jobs`": (lambda n: ["sim", "--list", "--jobs", n], "not in range"),
     "Cluster: `--hosts`": (lambda n: options("--hosts", n), "number from"),
     "Cluster: Devices in a `--topology` file": (lambda n: topology("[[device]]\n" * n), "give 1"),

@@ -27,8 +27,8 @@ namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
 constexpr std::chrono::milliseconds kStepTime(20);
-// For `--verify`, and then for a run that does not answer.
-constexpr std::chrono::seconds kTimeBetweenCuts(30);
+// For a run whose time is up to finish, with its `--verify`.
+constexpr std::chrono::seconds kTimeToFinish(30);
 constexpr std::chrono::seconds kTimeToLeave(6);
 constexpr size_t kIdleRunsForAJob = 8;
 constexpr std::streamoff kMaxKeptBytes = 256 << 10;
@@ -202,7 +202,7 @@ absl::Status Pool::Start(const Trial& trial, std::function<void(const RunPointer
 
 void Pool::Update(Active& active) {
   Run& run = *active.run;
-  const bool had_ended = run.trace.wait_status.has_value();
+  const bool had_ended = run.trace.wait_status && !run.trace.finishing;
   std::array<char, 1 << 16> block;
   for (ssize_t size = 0; (size = read(active.journal.get(), block.data(), block.size())) > 0;) {
     run.trace.Read({block.data(), static_cast<size_t>(size)});
@@ -229,14 +229,13 @@ void Pool::Step() {
   for (Active& active : active_) {
     Update(active);
     Run& run = *active.run;
-    if (!run.cut_off && !run.trace.done) {
-      run.timed_out = policy_.HasTimedOut(run);
-      run.cut_off = run.timed_out || policy_.IsOver(run);
-      if (run.cut_off) active.next_cut = pmd::Now();
-    }
-    if (pmd::Now() < active.next_cut) continue;
-    kill(active.pid, ++active.cuts <= 2 ? kCutOffSignal : SIGKILL);
-    active.next_cut = pmd::Now() + kTimeBetweenCuts;
+    const bool timed_out = policy_.HasTimedOut(run);
+    if (timed_out) active.deadline = std::min(active.deadline, pmd::Now() + kTimeToFinish);
+    if (pmd::Now() > active.deadline) kill(active.pid, SIGKILL);
+    if (run.cut_off || run.trace.finishing || !(timed_out || policy_.IsOver(run))) continue;
+    run.cut_off = true;
+    run.timed_out = timed_out;
+    kill(active.pid, kCutOffSignal);
   }
 }
 

@@ -97,8 +97,7 @@ class Pool {
     pid_t pid = 0;
     pmd::Descriptor journal;
     roce::Time started;
-    roce::Time next_cut = roce::kNever;
-    int cuts = 0;
+    roce::Time deadline = roce::kNever;
   };
 
   std::vector<std::string> WordsFor(const Run& run);

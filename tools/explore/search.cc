@@ -236,7 +236,8 @@ class Searcher {
     result_.interrupted = !status_.ok();
     if (!status_.ok() && result_.CountUnignored() == 0) return status_;
     if (!status_.ok() && !absl::IsCancelled(status_)) Say(std::string(status_.message()));
-    if (result_.runs > 0 && result_.outcomes.rbegin()->first < Outcome::kPassed) {
+    if (result_.runs >= kMaxBrokenRunsInARow &&
+        result_.outcomes.rbegin()->first < Outcome::kPassed) {
       return absl::FailedPreconditionError(
           "no fault struck the command: its programs must use the engine that they are given, and "
           "have the same names in each run");

@@ -79,6 +79,7 @@ void Trace::ReadOfRun(std::string_view kind, Fields& fields) {
   if (kind == "verified") verify_status = fields.Next();
   if (kind == "resting") resting = true;
   if (kind == "moved") resting = stalled = false;
+  if (kind == "finishing") finishing = true;
   if (kind == "done") done = true;
   if (kind == "strikes") {
     uint64_t& count = strikes[fields.Text()];

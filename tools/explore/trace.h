@@ -89,6 +89,7 @@ class Trace {
   std::optional<int> verify_status;
   bool resting = false;
   bool stalled = false;
+  bool finishing = false;
   bool done = false;
 
  private:

@@ -67,6 +67,7 @@ class Watcher : private Tracer::Listener {
     if (signal == kCutOffSignal) NoteStall(true);
     KillAll();
     if (signal == SIGTERM) return absl::OkStatus();
+    Record("finishing", 0);
     NoteEnginesPart();
     if (!options_.verify.empty() && first_status_) {
       if (absl::Status status = Verify(); !status.ok()) return status;
@@ -117,7 +118,7 @@ class Watcher : private Tracer::Listener {
   // Returns 0 once no process is left, or else the signal that says to stop.
   int Follow() {
     roce::Time next_look = pmd::Now() + kWatchInterval;
-    while (tracer_.Serve()) {
+    while (tracer_.Serve() && !verifier_status_) {
       const timespec wait = pmd::ToTimespec(next_look - pmd::Now());
       const int signal = sigtimedwait(&signals_, nullptr, &wait);
       if (signal > 0 && signal != SIGCHLD) return signal;
@@ -235,9 +236,10 @@ class Watcher : private Tracer::Listener {
     if (!verifier.ok()) return verifier.status();
     verifier_ = *verifier;
     muted_ = true;
-    Follow();
+    while (Follow() == kCutOffSignal) {
+    }
     KillAll();
-    Record("verified", 0, verifier_status_);
+    Record("verified", 0, verifier_status_.value_or(SIGKILL));
     return absl::OkStatus();
   }
 
@@ -252,7 +254,7 @@ class Watcher : private Tracer::Listener {
   pid_t first_ = 0;
   std::optional<int> first_status_;
   pid_t verifier_ = 0;
-  int verifier_status_ = 0;
+  std::optional<int> verifier_status_;
   bool muted_ = false;  // What happens now is not the command's doing.
   off_t own_bytes_ = 0;
   uint64_t progress_ = 0;

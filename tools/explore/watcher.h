@@ -15,6 +15,7 @@
 //   thread    NAME ID STACK       One of those that the next `stalled` is about.
 //   stalled   LAST                That has gone on for kStallTime, or the run is being cut off.
 //   moved                         Both are over.
+//   finishing                     No process is left, and kCutOffSignal does nothing any more.
 //   strikes   SPEC COUNT
 //   verified  WAIT_STATUS
 //   done

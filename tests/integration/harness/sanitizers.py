@@ -17,6 +17,7 @@ _RACES_BY_DESIGN = "race:GuardedDma::\nrace:QpDiagnostics::PeersFailure\n"
 
 # Parts of test ids, and why those tests cannot run with a sanitizer's runtime loaded.
 UNFIT = {
+    "test_a_planted_bug": "a search brings its own options for sanitizers",
     "test_the_environment_adds_to_the_users": "it compares LD_PRELOAD and ASAN_OPTIONS",
     "test_both_ends_run_under_a_watcher": "it brings a watcher of its own",
     "test_with_a_library_in_front": "the runtime has to be the allocator",

@@ -1,0 +1,207 @@
+"""`uroce explore`, on the programs of tests/explore: each has one bug, and a twin without it."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from harness import wait_until
+from test_check_html import Page
+
+ci, soak = pytest.mark.ci, pytest.mark.soak
+
+CHECK_RESULT = '[ "$UROCE_STATUS" != 0 ] || grep -q x "$TMPDIR/result"'
+# For each program: the level, the kind of finding, words of its title, and how each fault starts.
+PLANTED = {
+    "unchecked-mr": ([], "crash", "SIGSEGV in uroce::tests::UncheckedMr (setup_bugs.cc:",
+                     ["fail=reg_mr"]),
+    "freed-twice": (ci, "crash", "SIGABRT in uroce::tests::FreedTwice", ["fail=create_cq"]),
+    "leak-on-retry": (ci, "leak", "never frees the CQ", ["fail=create_qp"]),
+    "lock-left-held": (ci, "hang", "stuck in uroce::tests::Pool::Close", ["fail=reg_mr"]),
+    "unchecked-fallback": (ci, "crash", "UncheckedFallback", ["fail=reg_mr"] * 2),
+    "no-rail-left": (ci, "crash", "SIGFPE", ["fail=create_cq"] * 2),
+    "use-after-free": (ci, "sanitizer", "heap-use-after-free in", ["fail=alloc_pd"]),
+    "heap-leak": (soak, "sanitizer", "memory leaked in", ["fail=alloc_pd"]),
+    "ignored-post": (soak, "hang", "End::AwaitAny", ["fail=post_send"]),
+    "unchecked-status": (soak, "verify", "--verify exited with 1", [("status=", "qp-error")]),
+    "no-retries": (ci, "failure", "retry counter exceeded", ["loss,op="]),
+    "freed-in-flight": (soak, "strict", "freed-while-outstanding", ["fail=post_recv"]),
+    "completion-order": (soak, "failure", "the answer came before",
+                         [("loss,op=acknowledge", "delay=50ms,op=acknowledge")]),
+    "lost-wakeup": (soak, "hang", "LostWakeup", ["pause=50ms,at=req_notify_cq"]),
+    "unacknowledged-event": (ci, "hang", "UnacknowledgedEvent", ["fail=rdma_resolve_route"]),
+    "deaf-to-rejection": (soak, "hang", "Endpoint::Next", [("fail=", "kill")]),
+}
+
+
+@pytest.fixture
+def planted(lab):
+    return lab.built("bin/planted")
+
+
+def explore(lab, *words, status):
+    return json.loads(lab.local.uroce("explore", "--json", *words, status=status).stdout)
+
+
+def script(text, *words):
+    return ["--", "sh", "-c", text, "sh", *words]
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=row[0])
+                                  for name, row in PLANTED.items()])
+def test_a_planted_bug_is_found_and_its_twin_is_clean(lab, name):
+    _, kind, title, faults = PLANTED[name]
+    program = lab.built("bin/planted-asan" if kind == "sanitizer" else "bin/planted")
+    words = ["--timeout", "3s", *(["--verify", CHECK_RESULT] * (kind == "verify")), "--", program,
+             name]
+    [finding] = explore(lab, *words, status=1)["findings"]
+    assert finding["kind"] == kind and title in finding["title"]
+    assert len(finding["faults"]) == len(faults)
+    assert all(map(str.startswith, finding["faults"], faults)), finding["faults"]
+    assert finding["tries"] == 10 and finding["repeats"] > 0
+    twin = explore(lab, *words, "--fixed", status=0)
+    assert twin["findings"] == [] and twin["untried"] == 0 and twin["outcomes"]["error-exit"] > 0
+
+
+def test_a_finding_is_reported_repeated_kept_and_ignored(lab, planted):
+    # The crash is a child's, and the script hides it.
+    words = script('"$1" unchecked-mr; echo "<b>carried on"', planted)
+    lines = lab.local.uroce("explore", "--junit", "j.xml", "--html", "p.html", *words,
+                            status=1).stdout.splitlines()
+    assert lines[0].endswith(" runs, 1 finding") and "after ibv_reg_mr failed at" in lines[1]
+    command, _, repeats = lines[2].strip().rpartition("      ")
+    assert command.startswith("uroce run --fault fail=reg_mr,process=planted,call=1 -- sh -c")
+    assert repeats == "(10 of 10 runs)"
+    assert "Segmentation fault" in lab.local.run(
+        "sh", "-c", command, env={"UROCE_NAME": lab.engine().name}).stderr
+
+    folder = (lab.folder / lines[3].strip()).parent
+    assert {path.name for path in folder.iterdir()} == {"report.txt", "output.txt", "case.json",
+                                                        "capture.pcapng"}
+    report = (folder / "report.txt").read_text()
+    assert "The fault in planted" in report and report.count("UncheckedMr") == 3
+    assert "carried on" in (folder / "output.txt").read_text()
+    [failed] = ElementTree.parse(lab.folder / "j.xml").findall(".//testcase[failure]")
+    assert failed.get("name") == folder.name
+    page = Page((lab.folder / "p.html").read_text())
+    assert page.count("a", "chip finding") == 3 and page.count("a", "chip passed") == 4
+    assert any("<b>carried on" in text for text in page.texts)
+
+    (folder.parent / "ignore.txt").write_bytes(b"\xef\xbb\xbf# Known.\r\nSIGSEGV in *Mr \r\n")
+    again = explore(lab, "--runs", 1, *words, status=0)
+    assert again["runs"] == 1 and [finding["id"] for finding in again["ignored"]] == [folder.name]
+
+
+@pytest.mark.parametrize("text, cause", [
+    ("echo no disk; exit 3", "fails with no fault, so it is not explored: it exited with 3. Its "
+                             "output ends:\n  no disk"),
+    ("sh -c 'kill -SEGV $$'; true", "not explored: SIGSEGV in"),
+    pytest.param("[ -e ran ] && exit 1; touch ran", "sometimes fails with no fault", marks=ci),
+    pytest.param("sleep 100", "it did not end", marks=ci),
+    ("true", "made no RDMA call")])
+def test_what_cannot_be_judged(lab, text, cause):
+    result = explore(lab, "--timeout", "100ms", "--junit", "j.xml", *script(text), status=2)
+    assert cause in result["error"]
+    assert ElementTree.parse(lab.folder / "j.xml").findall(".//error")
+    assert not (lab.folder / "uroce-findings").exists()
+
+
+@pytest.mark.parametrize("words, cause", [
+    (["--time", "5"], "--time: '5' is not a time"), (["--timeout", "0"], "is not above 0"),
+    (["--shard", "3/2"], "is not K/N"), (["--shard", "0/2"], "is not K/N"),
+    (["--pcap", "t.pcap"], "--pcap is for one run"), (["--ignore", ""], "an empty pattern"),
+    (["--findings", "/dev/null/x"], "cannot keep findings"),
+    (["--findings", "old"], "old/a/case.json: "),
+    (["--html", "x", "--junit", "x"], "would both write")])
+def test_a_wrong_option_is_refused_before_anything_runs(lab, words, cause):
+    (lab.folder / "old/a").mkdir(parents=True)
+    (lab.folder / "old").chmod(0o777)
+    (lab.folder / "old/a/case.json").write_text('{"faults": [{}]}')
+    assert cause in lab.local.uroce("explore", *words, "--", "touch", "ran", status=2).stderr
+    assert not (lab.folder / "ran").exists()
+
+
+def specs_of(result):
+    return [tuple(attempt["faults"]) for site in result["sites"] for attempt in site["attempts"]]
+
+
+@ci
+def test_shards_share_the_sweep_out(lab, planted):
+    whole, *parts = (specs_of(explore(lab, "--runs", 1, "--shard", shard, "--", planted,
+                                      "no-retries", "--fixed", status=0))
+                     for shard in ("1/1", "1/2", "2/2"))
+    assert all(parts) and sorted(parts[0] + parts[1]) == sorted(whole)
+
+
+@ci
+@pytest.mark.parametrize("text", ['timeout 1.1 "$1" lock-left-held; true',
+                                  '"$1" lock-left-held & exit 0'])
+def test_a_child_that_hangs_counts_although_the_script_succeeds(lab, planted, text):
+    [finding] = explore(lab, "--timeout", "2s", *script(text, planted), status=1)["findings"]
+    assert finding["kind"] == "hang" and "Pool::Close" in finding["stacks"][-1]["lines"][-3]
+
+
+PINGPONG = """ibv_rc_pingpong -g 1 -n 2 -s 64 &
+uroce wait --port 18515 --timeout 2 && {} ibv_rc_pingpong -g 1 -n 2 -s 64 {} && wait $!"""
+
+
+@ci
+@pytest.mark.parametrize("options, client, address", [
+    ([], "", "127.0.0.1"), (["--hosts", 2, "--profile", "e810"], "ssh host2", "host1")])
+def test_runs_of_a_server_and_its_client_go_side_by_side(lab, options, client, address):
+    lab.namespace()  # Skips the test where there can be none.
+    result = lab.local.uroce("explore", "--json", "--jobs", 3, "--runs", 6, "--timeout", "1s",
+                             "--ignore", "hang", *options,
+                             *script(PINGPONG.format(client, address)))
+    assert "take turns" not in result.stderr
+    search = json.loads(result.stdout)
+    assert {site["process"] for site in search["sites"]} == {"ibv_rc_pingpong:1",
+                                                             "ibv_rc_pingpong:2"}
+    assert search["runs"] == 6 and not {"missed", "broken"} & set(search["outcomes"])
+
+
+def processes_in(folder):
+    def is_there(link):
+        try:
+            return os.readlink(link) == str(folder)
+        except OSError:
+            return False
+    return [link for link in Path("/proc").glob("[0-9]*/cwd") if is_there(link)]
+
+
+@ci
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_search_keeps_its_findings_and_leaves_no_process(lab, planted, number):
+    search = lab.local.start(lab.local.binary, "explore", "--time", "5m", *script(
+        'setsid sleep 100 & "$1" unchecked-mr; "$1" lock-left-held', planted))
+    search.wait_for_output("found crash")
+    search.send_signal(number)
+    result = search.wait(status=-9 if number == signal.SIGKILL else 1)
+    assert list(lab.folder.glob("uroce-findings/crash-*/report.txt"))
+    if number == signal.SIGKILL:
+        wait_until(lambda: not processes_in(lab.folder), "the runs to end")
+        return
+    assert "1. crash: " in result.stdout and "The search was interrupted." in result.stdout
+    assert not processes_in(lab.folder) and not list(lab.folder.glob("uroce-*.*"))
+    assert subprocess.run(["pgrep", "-f", f"uroce-engine explore-{search.pid}-"]).returncode == 1
+
+
+@pytest.mark.parametrize("spec, name, status, complaint", [
+    ("status=REM_ACCESS_ERR,at=post_send", "no-retries", 1, "remote access error"),
+    ("status=LOC_LEN_ERR,at=post_recv,call=2", "completion-order", 1, "the request failed"),
+    ("qp-error,at=post_send", "no-retries", 1, "Work Request Flushed Error"),
+    ("link-down,at=post_send", "ignored-post", 1, "retry counter exceeded"),
+    ("kill,at=poll_cq", "no-retries", -9, ""),
+    ("fail=poll_cq", "no-retries", 1, "ibv_poll_cq failed"),
+    ("fail=create_comp_channel,errno=EMFILE", "lost-wakeup", 1, "Too many open files"),
+    ("fail=rdma_listen,process=server:1", "deaf-to-rejection", 1, "rdma_listen: Cannot allocate"),
+    ("fail=rdma_listen,process=server:2", "deaf-to-rejection", 0, "has not struck"),
+    ("fail=rdma_accept", "deaf-to-rejection", 1, "RDMA_CM_EVENT_REJECTED")])
+def test_what_a_program_sees_of_a_fault_at_a_call(lab, planted, spec, name, status, complaint):
+    result = lab.engine("--fault", spec).run(planted, name, "--fixed", status=status)
+    assert complaint in result.stderr
+    assert ("has not struck" in result.stderr) == (status == 0)
