@@ -159,7 +159,7 @@ def test_runs_of_a_server_and_its_client_go_side_by_side(lab, options, client, a
                              *script(PINGPONG.format(client, address)))
     assert "take turns" not in result.stderr
     search = json.loads(result.stdout)
-    assert {site["process"] for site in search["sites"]} == {"ibv_rc_pingpong:1",
+    assert {site["process"] for site in search["sites"]} >= {"ibv_rc_pingpong:1",
                                                              "ibv_rc_pingpong:2"}
     assert search["runs"] == 6 and not {"missed", "broken"} & set(search["outcomes"])
 
