@@ -95,7 +95,7 @@ struct Nic::Parts : Resources {
                             [this](const roce::Packet& packet, uint32_t device) {
                               cm.Receive(packet, device / network->devices_per_host());
                             }}),
-        wire(settings, *network, *pool, *counters),
+        wire(settings, *network, *pool, processes->board()->wire, *counters),
         frames({*network, wire, steering, downlinks, own_frames, switch_faults, *counters}),
         inlets(
             *network, *processes, frames, downlinks,
@@ -126,9 +126,7 @@ struct Nic::Parts : Resources {
 
   bool Poll() {
     const bool from_processes = inlets.Poll();
-    const bool others = frames.Poll();
-    wire.Describe(processes->board()->wire);
-    return others || from_processes;
+    return frames.Poll() || from_processes;
   }
 
   void Sleep() {

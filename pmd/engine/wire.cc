@@ -7,11 +7,13 @@ namespace uroce::pmd {
 
 using roce::Counter;
 
-Wire::Wire(const Settings& settings, Network& network, FramePool& pool, roce::Counters& counters)
+Wire::Wire(const Settings& settings, Network& network, FramePool& pool, WireRecord& record,
+           roce::Counters& counters)
     : exists_(settings.HasWire()),
       port_copies_at_once_(settings.udp || !settings.iface.empty()),
       network_(network),
       pool_(pool),
+      record_(record),
       counters_(counters) {}
 
 void Wire::Send(roce::Bytes frame) { AddToBurst(pool_.Copy(frame)); }
@@ -27,20 +29,20 @@ void Wire::AddToBurst(rte_mbuf* frame) {
 }
 
 void Wire::Flush() {
-  if (burst_size_ == 0) return;
   counters_.Add(Counter::kWireTxFrames, burst_size_);
-  network_.Transmit({burst_.data(), std::exchange(burst_size_, 0)});
+  if (burst_size_ > 0) network_.Transmit({burst_.data(), std::exchange(burst_size_, 0)});
+  if (exists_) UpdateRecord();
 }
 
-void Wire::Describe(WireRecord& record) const {
+void Wire::UpdateRecord() const {
   const PortFacts facts = network_.Facts();
   // Processes read these for each burst, so only a change is written.
   const auto update = [](auto& shared, auto value) {
     if (shared != value) shared = value;
   };
-  update(record.receive_buffer_bytes, facts.receive_buffer_bytes);
-  update(record.interface, facts.interface);
-  update(record.open, facts.takes_frames_directly);
+  update(record_.receive_buffer_bytes, facts.receive_buffer_bytes);
+  update(record_.interface, facts.interface);
+  update(record_.open, facts.takes_frames_directly);
 }
 
 bool Wire::IsSound(const WireFrame& frame, const roce::Packet& packet) {

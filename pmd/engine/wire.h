@@ -12,7 +12,8 @@ namespace uroce::pmd {
 // The switch's side of the network's port. Frames cross it in bursts.
 class Wire {
  public:
-  Wire(const Settings& settings, Network& network, FramePool& pool, roce::Counters& counters);
+  Wire(const Settings& settings, Network& network, FramePool& pool, WireRecord& record,
+       roce::Counters& counters);
 
   bool exists() const { return exists_; }
 
@@ -20,6 +21,7 @@ class Wire {
   void Send(roce::Bytes frame);
   // The same for a frame that stays in place until then, which may spare a copy.
   void SendInPlace(roce::Bytes frame);
+  // Processes then know whether they may pass the engine by.
   void Flush();
 
   // Calls `take` with each frame of one burst. Returns whether there were any.
@@ -32,16 +34,15 @@ class Wire {
   // Checks a received frame's size and ICRC, and counts one that fails.
   bool IsSound(const WireFrame& frame, const roce::Packet& packet);
 
-  // Tells processes how the port stands.
-  void Describe(WireRecord& record) const;
-
  private:
   void AddToBurst(rte_mbuf* frame);
+  void UpdateRecord() const;
 
   const bool exists_;
   const bool port_copies_at_once_;
   Network& network_;
   FramePool& pool_;
+  WireRecord& record_;
   roce::Counters& counters_;
   std::array<rte_mbuf*, kMaxBurst> burst_{};
   size_t burst_size_ = 0;

@@ -50,7 +50,7 @@ FramePool::~FramePool() { rte_mempool_free(pool_); }
 
 rte_mbuf* FramePool::Allocate(size_t bytes) {
   rte_mbuf* frame = bytes <= kFrameRoom ? rte_pktmbuf_alloc(pool_) : nullptr;
-  if (frame != nullptr) CropFrame(frame, 0, bytes);
+  if (frame != nullptr) frame->pkt_len = frame->data_len = static_cast<uint16_t>(bytes);
   return frame;
 }
 
@@ -68,17 +68,12 @@ rte_mbuf* FramePool::Borrow(roce::Bytes frame) {
   ++lender.refcnt;
   rte_pktmbuf_attach_extbuf(loan, const_cast<uint8_t*>(frame.data()), RTE_BAD_IOVA,
                             static_cast<uint16_t>(frame.size()), &lender);
-  CropFrame(loan, 0, frame.size());
+  loan->pkt_len = loan->data_len = static_cast<uint16_t>(frame.size());
   return loan;
 }
 
 roce::MutableBytes BytesOf(rte_mbuf* frame) {
   return {static_cast<uint8_t*>(frame->buf_addr) + frame->data_off, frame->data_len};
-}
-
-void CropFrame(rte_mbuf* frame, size_t offset, size_t bytes) {
-  frame->data_off = static_cast<uint16_t>(frame->data_off + offset);
-  frame->pkt_len = frame->data_len = static_cast<uint16_t>(bytes);
 }
 
 void FreeFrames(std::span<rte_mbuf* const> frames) {

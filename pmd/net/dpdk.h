@@ -44,8 +44,6 @@ class FramePool {
 };
 
 roce::MutableBytes BytesOf(rte_mbuf* frame);
-// Keeps `bytes` of a frame, from `offset` on.
-void CropFrame(rte_mbuf* frame, size_t offset, size_t bytes);
 void FreeFrames(std::span<rte_mbuf* const> frames);
 
 // Frees the frames for which `keep` is false, and returns the others, moved to the front.

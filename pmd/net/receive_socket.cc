@@ -19,7 +19,8 @@ ReceiveSocket::ReceiveSocket(Descriptor socket, EventLoop& loop, roce::Counters&
       counters_(counters),
       watch_(loop, socket_.get(), [this] { ready_ = true; }) {
   EnlargeBuffers(socket_.get());
-  buffer_bytes_ = MemoryOf(socket_.get())[SK_MEMINFO_RCVBUF];
+  const auto memory = MemoryOf(socket_.get());
+  buffer_bytes_ = std::min(memory[SK_MEMINFO_RCVBUF], memory[SK_MEMINFO_SNDBUF]);
 }
 
 bool ReceiveSocket::Receive(FrameSink take) {

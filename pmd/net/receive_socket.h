@@ -15,6 +15,7 @@ class ReceiveSocket {
   ReceiveSocket(Descriptor socket, EventLoop& loop, roce::Counters& counters);
   virtual ~ReceiveSocket() = default;
 
+  // What a socket like this one holds, in the direction where it holds less.
   uint64_t buffer_bytes() const { return buffer_bytes_; }
   // An answer may come before the event loop next looks.
   void ExpectFrames() { ready_ = true; }

@@ -136,7 +136,12 @@ SendWork* Requester::NextWork() {
 // For a request that goes in stretches.
 [[gnu::noinline]] bool Requester::MayContinue(const SendWork& work) {
   const bool new_read = work.info->awaits_response && next_ == sent_ && next_ > work.first_packet;
-  if (new_read && !HasReadDepthLeft()) return false;
+  // A program that reads one at a time may claim more depth than its peer serves. Mostly the peer
+  // runs the same code, and serves what this end does.
+  const uint8_t served = core_.attributes.responder_depth;
+  if (new_read && (!HasReadDepthLeft() || (served > 0 && awaited_responses_ >= served))) {
+    return false;
+  }
   const uint64_t end = work.EndOfStretch(next_);
   // The rest of the peer's window is left to the other QPs.
   if (end - unacked_ > kMostStretches * work.stretch) return false;

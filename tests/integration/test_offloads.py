@@ -88,7 +88,7 @@ def test_check_and_pcap_show_the_frames_of_a_batch_that_arrives_whole(lab, port)
     assert [packet["psn"] for packet in recorded if packet["opcode"] != 0x11] == list(range(20))
     assert all(packet.set().data == packet.data for packet in recorded)
     # Of a batch that is cut short, nothing can be said.
-    assert "turn the link's offloads off" in check(lab, packets, snap=128)
+    assert "ethtool -K IF tx off" in check(lab, packets, snap=128)
 
 
 @pytest.mark.parametrize("port", PORTS)

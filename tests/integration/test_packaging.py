@@ -103,7 +103,7 @@ def test_the_installed_manual_has_no_dead_link(unpacked):
 def test_deb_depends_on_the_drivers_that_the_engine_loads(lab, packages):
     [deb] = packages.glob("*.deb")
     depends = lab.local.run("dpkg-deb", "--field", deb, "Depends").stdout
-    for package in ("librte-eal", "librte-mempool-ring", "librte-net-af-packet", "libibverbs1"):
+    for package in ("librte-eal", "librte-mempool-ring", "libibverbs1"):
         assert package in depends
 
 

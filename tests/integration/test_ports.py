@@ -314,14 +314,16 @@ class TestRefusals:
             self.refusal(lab.unprivileged(end.host), *options.format(iface=end.iface).split())
 
     def test_a_nic_whose_own_roce_is_on(self, lab, end):
-        attributes = "/sys/class/infiniband/mlx5_0/ports/1/gid_attrs"
+        port = "/sys/class/infiniband/mlx5_0/ports/1"
         script = f"""mount -t tmpfs none /sys/class
-            mkdir -p {attributes}/types {attributes}/ndevs /sys/class/0000:3b:00.0
-            echo RoCE v2 >{attributes}/types/1; echo {end.iface} >{attributes}/ndevs/1
+            mkdir -p {port}/gid_attrs/types {port}/gids /sys/class/0000:3b:00.0
+            echo RoCE v2 >{port}/gid_attrs/types/1; echo ::ffff:$0 >{port}/gids/1
             ln -s ../../0000:3b:00.0 /sys/class/infiniband/mlx5_0/device
             ln -s mlx5_core /sys/class/0000:3b:00.0/driver; exec "$@" """
-        host = dataclasses.replace(
-            end.host, prefix=[*end.host.prefix, "unshare", "-m", "sh", "-ec", script, "sh"])
+        host, container = (dataclasses.replace(
+            end.host, prefix=[*end.host.prefix, "unshare", "-m", "sh", "-ec", script, address])
+            for address in (end.ipv4, "192.0.2.1"))
+        container.engine("--iface", end.iface).run("true")
         cure = "devlink dev param set pci/0000:3b:00.0 name enable_roce value false"
         assert cure in self.refusal(host, "--iface", end.iface)
         assert cure in self.refusal(host, "--udp")

@@ -380,7 +380,7 @@ std::string_view Describe(Flaw flaw) {
       return "the IP length is more than the frame holds";
     case Flaw::kCutBatch:
       return "the snap length cut what may be several frames that the kernel had yet to separate; "
-             "capture whole frames, or turn the link's offloads off";
+             "capture whole frames, or run ethtool -K IF tx off";
     case Flaw::kUdpLength:
       return "the UDP length disagrees with the IP length";
     case Flaw::kTooShort:

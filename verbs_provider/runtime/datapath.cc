@@ -20,7 +20,7 @@ constexpr roce::Duration kFabricBurst = std::chrono::milliseconds(20);
 // A CNP that comes with a NAK stands alone, so there a ConnectX's own periods do.
 constexpr roce::DcqcnParameters::Periods kConnectXPeriods = {std::chrono::microseconds(1),
                                                              std::chrono::microseconds(300)};
-// Less than a downlink holds.
+// Less than the downlink from a port holds.
 constexpr uint64_t kMostBytesInFlight = 4 << 20;
 
 }  // namespace
@@ -43,7 +43,7 @@ Datapath::Datapath(Attachment& attachment, uint32_t index, roce::Counters& count
                             .line_rate = pace.line_rate,
                             .burst = kFabricBurst});
   }
-  if (port_.has_wire || !attachment.settings.faults.empty()) ExpectLoss();
+  if (attachment.may_lose_frames) ExpectLoss();
   const pmd::Profile& nic = attachment.settings.nic;
   adapter_.SetQuirks({.long_datagram_fails = nic.long_datagram_fails,
                       .holds_early_sends = nic.early_post == pmd::EarlyPost::kHeld,
@@ -163,7 +163,7 @@ void Datapath::OnOtherRecord(const pmd::Record& record, roce::Packet& packet) {
     OnFrame(record.bytes, packet);
     adapter_.WithholdReceives(false);
   } else {
-    port_.borrows_xrc_targets = true;
+    port_.sends_directly = false;  // The engine follows an XRC target's responses.
     borrowed_.OnRecord(record);
   }
 }

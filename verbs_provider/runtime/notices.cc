@@ -130,13 +130,13 @@ void Notices::OnDeviceChanged(const pmd::DeviceChanged& change) {
 }
 
 void Notices::OnFaultsChanged(const pmd::FaultsChanged& change) {
+  if (change.any != 0) attachment_.may_lose_frames = attachment_.engine_sees_all = true;
   // The QP errors of this change are in the downlinks.
   for (const auto& lane : lanes_.all()) {
     lane->Update([&](Datapath& path) {
       if (change.any != 0) path.ExpectLoss();
     });
   }
-  if (change.any != 0) attachment_.may_lose_frames = attachment_.engine_sees_all = true;
   TakeFaults(attachment_.engine, change);
 }
 

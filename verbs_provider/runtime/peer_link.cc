@@ -19,7 +19,7 @@ constexpr roce::Duration kDatagramPatience = std::chrono::milliseconds(500);
 void Outlet::Commit(roce::MutableBytes frame, FrameKind kind, uint32_t source_qp, bool for_wire) {
   const size_t bytes = frame.size();
   ring_.Commit(pmd::RecordKind::kFrame, source_qp, bytes);
-  if (for_wire && !port_.borrows_xrc_targets) {
+  if (for_wire && port_.sends_directly) {
     wire_frames_.push_back(frame);
     wire_sources_.push_back(source_qp);
   } else {
@@ -36,23 +36,26 @@ roce::MutableBytes Outlet::StagedAck(uint32_t source_qp) {
   return {frame, frame != nullptr ? last_ack_bytes_ : 0};
 }
 
-// The frames stay staged meanwhile, so the engine sends them if this process dies.
 [[gnu::noinline]] bool Outlet::SendStagedFrames() {
+  // They must not overtake what the engine has yet to send, in the ring or behind it.
+  if (needs_reader_ || !ring_.IsRead()) return false;
   pmd::FrameSender* sender = port_.attachment.WireSender();
-  // They must not overtake what the engine has yet to send.
-  if (needs_reader_ || sender == nullptr || !ring_.IsRead()) return false;
+  if (sender == nullptr) return false;
+  // Or the engine would send them again, should this process die in the call.
+  ring_.Unstage();
+  last_ack_qp_ = 0;
   const int errno_before = errno;
   const size_t sent = sender->Send(wire_frames_, port_.counters);
   errno = errno_before;
   port_.counters.Add(roce::Counter::kWireTxFrames, sent);
   port_.attachment.board->wire.frames_sent_directly.fetch_add(sent, std::memory_order_relaxed);
-  if (sent == 0) return false;
-  ring_.Unstage();
-  last_ack_qp_ = 0;
+  if (sent == wire_frames_.size()) return true;
+  // The engine's frames come from another socket, so each change of sender could reorder a flow.
+  port_.sends_directly = false;
   for (size_t i = sent; i < wire_frames_.size(); ++i) {
     Write({pmd::RecordKind::kFrame, wire_sources_[i], wire_frames_[i]});
   }
-  return sent == wire_frames_.size();
+  return false;
 }
 
 void Outlet::Flush() {

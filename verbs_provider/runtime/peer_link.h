@@ -19,8 +19,8 @@ struct PortState {
   roce::Time now{};
   bool explained_oversize = false;
   bool control_records_owed = false;
-  bool borrows_xrc_targets = false;  // The engine must then see its responses.
-  bool woke_reader = false;          // With the last frames that were published.
+  bool sends_directly = true;  // To the wire, where the engine allows that.
+  bool woke_reader = false;    // With the last frames that were published.
   std::array<uint8_t, roce::kMaxFrameBytes> discarded{};
 };
 

@@ -59,6 +59,7 @@ void AfterForkInChild() {
     // Or the child would hide its parent's death from the engine.
     attachment.engine.Reset();
     attachment.notices.Reset();
+    attachment.wire_sender.reset();
     runtime->resources().StopSharing();
     all.inherited.push_back(runtime);
   }
