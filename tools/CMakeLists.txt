@@ -12,10 +12,15 @@ add_subdirectory(conform)
 add_subdirectory(explore)
 add_subdirectory(simulate)
 
-uroce_sources(sources cluster command stats)
+uroce_sources(sources cluster)
+add_library(uroce_cluster STATIC ${sources})
+target_link_libraries(uroce_cluster PUBLIC uroce_ipc uroce_simulate)
+target_compile_options(uroce_cluster PRIVATE -O0)
+
+uroce_sources(sources command stats)
 add_executable(uroce ${sources})
 target_link_libraries(uroce PRIVATE uroce_ipc uroce_faults uroce_analysis CLI11::CLI11 nlohmann_json::nlohmann_json
-                      PkgConfig::toml uroce_conform uroce_explore uroce_simulate ${CMAKE_DL_LIBS})
+                      PkgConfig::toml uroce_cluster uroce_conform uroce_explore uroce_simulate ${CMAKE_DL_LIBS})
 # Nothing here is hot, and the libraries' templates take long to optimise.
 target_compile_options(uroce PRIVATE -O0)
 target_compile_definitions(uroce PRIVATE UROCE_VERSION="${PROJECT_VERSION}")

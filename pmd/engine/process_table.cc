@@ -8,21 +8,16 @@ absl::StatusOr<std::unique_ptr<ProcessTable>> ProcessTable::Create(uint32_t devi
                                                                    uint32_t hosts) {
   Descriptor file = SharedMemory::CreateFile("uroce-board", sizeof(Board));
   BoardMapping board(file, Doorbell::CreateEventFile());
-  QpLedger ledger(size_t{devices_per_host} * hosts);
+  QpLedger ledger(devices_per_host, hosts);
   if (!board.valid() || !ledger.valid()) {
     return absl::ResourceExhaustedError(std::string("cannot make shared memory: ") +
                                         ErrorText(errno));
   }
-  return std::make_unique<ProcessTable>(std::move(file), std::move(board), std::move(ledger),
-                                        devices_per_host);
+  return std::make_unique<ProcessTable>(std::move(file), std::move(board), std::move(ledger));
 }
 
-ProcessTable::ProcessTable(Descriptor board_file, BoardMapping board, QpLedger ledger,
-                           uint32_t devices_per_host)
-    : board_file_(std::move(board_file)),
-      board_(std::move(board)),
-      ledger_(std::move(ledger)),
-      devices_per_host_(devices_per_host) {
+ProcessTable::ProcessTable(Descriptor board_file, BoardMapping board, QpLedger ledger)
+    : board_file_(std::move(board_file)), board_(std::move(board)), ledger_(std::move(ledger)) {
   for (uint32_t place = 1; place < kMaxProcesses; ++place) free_slots_.push_back(place * kMaxLanes);
 }
 
@@ -83,7 +78,7 @@ ProcessStats ProcessTable::StatsOf(const Process& process) const {
   const ResourceTable* table = process.resource_table();
   if (table == nullptr) return stats;
   stats.holdings.registered_bytes = table->registered_bytes;
-  for (uint32_t device = 0; device < devices_per_host_; ++device) {
+  for (uint32_t device = 0; device < devices_per_host(); ++device) {
     stats.holdings.pds += table->CountOf(device, ResourceKind::kPd);
     stats.holdings.cqs += table->CountOf(device, ResourceKind::kCq);
     stats.holdings.srqs += table->CountOf(device, ResourceKind::kSrq);

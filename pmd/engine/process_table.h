@@ -54,8 +54,7 @@ class ProcessTable {
  public:
   static absl::StatusOr<std::unique_ptr<ProcessTable>> Create(uint32_t devices_per_host = 1,
                                                               uint32_t hosts = 1);
-  ProcessTable(Descriptor board_file, BoardMapping board, QpLedger ledger,
-               uint32_t devices_per_host);
+  ProcessTable(Descriptor board_file, BoardMapping board, QpLedger ledger);
 
   const BoardMapping& board() const { return board_; }
   int board_fd() const { return board_file_.get(); }
@@ -63,10 +62,10 @@ class ProcessTable {
   QpLedger& ledger() { return ledger_; }
   const std::map<ProcessId, Process>& all() const { return processes_; }
 
-  uint32_t devices_per_host() const { return devices_per_host_; }
+  uint32_t devices_per_host() const { return ledger_.devices_per_host(); }
   // The engine's number for one of the devices that a process sees.
   uint32_t DeviceOf(const Process& process, uint32_t own) const {
-    return process.host * devices_per_host_ + own;
+    return process.host * devices_per_host() + own;
   }
 
   // Null if the board has no room for another.
@@ -89,7 +88,6 @@ class ProcessTable {
   Descriptor board_file_;
   BoardMapping board_;
   QpLedger ledger_;
-  uint32_t devices_per_host_;
   std::map<ProcessId, Process> processes_;
   std::deque<uint32_t> free_slots_;
   roce::Counters departed_;

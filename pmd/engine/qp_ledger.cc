@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include "roce/explain/device_label.h"
+
 namespace uroce::pmd {
 namespace {
 
@@ -20,13 +22,20 @@ void AddTo(DeviceStats& device, const QpRecord& record) {
 
 }  // namespace
 
-QpLedger::QpLedger(size_t devices)
-    : file_(SharedMemory::CreateFile(
-          "uroce-qps", std::min<size_t>(devices, kMaxDevices) * kMaxQps * sizeof(QpRecord))),
+QpLedger::QpLedger(uint32_t devices_per_host, uint32_t hosts)
+    : devices_per_host_(devices_per_host),
+      file_(SharedMemory::CreateFile(
+          "uroce-qps",
+          size_t{std::min(devices_per_host * hosts, kMaxDevices)} * kMaxQps * sizeof(QpRecord))),
       table_(SharedMemory(file_)),
       chunk_users_(table_.capacity() / kChunkRecords),
-      closed_(devices) {
+      closed_(size_t{devices_per_host} * hosts) {
   AddOwner(kEngineId, getpid());
+}
+
+uint32_t QpLedger::LabelOf(uint32_t device) const {
+  if (devices() == devices_per_host_) return device;
+  return (device / devices_per_host_ + 1) * roce::kLabelsPerHost + device % devices_per_host_;
 }
 
 bool QpLedger::Open(uint32_t qp, LaneId owner, uint32_t device) {
@@ -36,7 +45,7 @@ bool QpLedger::Open(uint32_t qp, LaneId owner, uint32_t device) {
   ProcessStats& process = owners_[owner.process];
   ++process.qps;
   table_.At(place) = {.number = qp,
-                      .device = device,
+                      .device = LabelOf(device),
                       .pid = process.pid,
                       .process = owner.process,
                       .lane = static_cast<uint8_t>(owner.index)};

@@ -13,10 +13,13 @@ namespace uroce::pmd {
 // stays for a while, so that a peer can still read what became of the QP.
 class QpLedger {
  public:
-  explicit QpLedger(size_t devices);
+  explicit QpLedger(uint32_t devices_per_host, uint32_t hosts = 1);
 
+  uint32_t devices_per_host() const { return devices_per_host_; }
   size_t devices() const { return closed_.size(); }
 
+  // See roce::kLabelsPerHost.
+  uint32_t LabelOf(uint32_t device) const;
   bool valid() const { return table_.valid(); }
   int fd() const { return file_.get(); }
   roce::QpRecord* RecordOf(uint32_t qp) const { return table_.Find(qp); }
@@ -52,6 +55,7 @@ class QpLedger {
   const Entry* FindOpen(uint32_t qp) const;
   void Release(size_t place);
 
+  uint32_t devices_per_host_;
   Descriptor file_;
   QpRecordTable table_;
   std::map<size_t, Entry> open_;  // By place.

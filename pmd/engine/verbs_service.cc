@@ -153,7 +153,9 @@ void VerbsService::OnResolvePath(Process& /*process*/, Connection& connection,
 
 ResolvePath::Reply VerbsService::ReplyFor(const Route& route) const {
   return {route, network_.devices()[route.device].active_mtu(),
-          route.local ? network_.OwnerOf(route.envelope.destination).value_or(0) : 0};
+          route.local ? processes_.ledger().LabelOf(
+                            network_.OwnerOf(route.envelope.destination).value_or(0))
+                      : 0};
 }
 
 void VerbsService::OnSetMembership(Process& process, Connection& connection,

@@ -59,7 +59,7 @@ absl::StatusOr<Interface> FindEthernetInterface(const std::string& name) {
 absl::StatusOr<std::unique_ptr<Network>> InterfaceNetwork::Open(const Settings& settings,
                                                                 EventLoop& loop, FramePool& pool,
                                                                 roce::Counters& counters) {
-  const absl::StatusOr<Interface> interface = FindEthernetInterface(settings.iface);
+  const absl::StatusOr<Interface> interface = FindEthernetInterface(settings.iface.front());
   if (!interface.ok()) return interface.status();
   if (absl::Status status = CheckMtuOption(settings, *interface); !status.ok()) return status;
   std::unique_ptr<InterfaceNetwork> network(

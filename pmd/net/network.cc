@@ -5,6 +5,7 @@
 #include "pmd/net/interface_network.h"
 #include "pmd/net/local_network.h"
 #include "pmd/net/owned_network.h"
+#include "pmd/net/port_set.h"
 #include "pmd/net/udp_network.h"
 
 namespace uroce::pmd {
@@ -29,9 +30,9 @@ absl::StatusOr<std::unique_ptr<Network>> OpenPort(const Settings& settings, Even
                                                   FramePool& pool, roce::Counters& counters) {
   if (settings.hosts) return std::make_unique<ClusterNetwork>(settings);
   if (!settings.HasWire()) return std::make_unique<LocalNetwork>(settings, loop);
-  if (settings.devices.value_or(1) != 1) {
-    return absl::InvalidArgumentError(
-        "a port has one device; leave --devices out, or give each port an engine with --name");
+  if (settings.devices.value_or(1) > 1 || settings.iface.size() > 1) {
+    return PortSet::Open(settings,
+                         [&](const Settings& one) { return OpenPort(one, loop, pool, counters); });
   }
   if (!settings.iface.empty()) return InterfaceNetwork::Open(settings, loop, pool, counters);
   if (!settings.dpdk.empty()) return OwnedNetwork::Open(settings, loop, pool, counters);

@@ -155,7 +155,7 @@ std::vector<Resource> NicInventory::ListQps(uint32_t device) const {
 
   std::vector<Resource> resources;
   for (const roce::QpRecord& qp : records) {
-    if (qp.device != host_ * Devices().size() + device) continue;
+    if (qp.device != ledger.LabelOf(host_ * ledger.devices_per_host() + device)) continue;
     const auto found = by_number.find(qp.number);
     const Held held = found != by_number.end() ? found->second : Held{};
     resources.push_back({.number = qp.number, .has_port = qp.state != roce::QpState::kReset});

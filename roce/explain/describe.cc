@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "roce/explain/device_label.h"
 #include "roce/invariant.h"
 #include "roce/queues/send_queue.h"
 #include "roce/transport/host.h"
@@ -84,7 +85,11 @@ std::string NamesOfAttributes(uint32_t mask) {
 std::optional<std::string> NameIn(std::string_view style, uint64_t number) {
   const auto small = static_cast<uint8_t>(number);
   if (style == "hex") return absl::StrCat("0x", absl::Hex(number));
-  if (style == "device") return absl::StrCat("uroce", number);
+  if (style == "device") {
+    const std::string host =
+        number < kLabelsPerHost ? "" : absl::StrCat("host", number / kLabelsPerHost, "/");
+    return absl::StrCat(host, "uroce", number % kLabelsPerHost);
+  }
   if (style == "status") return std::string(NameOf(WorkStatus{small}));
   if (style == "event") return NameOfError(AsyncEvent{small});
   if (style == "state") return std::string(NameOf(QpState{small}));

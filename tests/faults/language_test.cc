@@ -57,6 +57,8 @@ TEST(FaultLanguage, RefusesWithThePlaceAndTheNearestWord) {
       {{"loss,ip=host"}, "not an IPv4 or IPv6"},
       {{"loss\nqp=1"}, "column 5: a control character"},
       {{"partition=1"}, "takes no value"},
+      {{"power-off,host=1,device=0"}, "device does not go with power-off"},
+      {{"loss,host=0"}, "'0' is not a number from 1"},
       {{"link-down,qp=3"}, "column 11: qp does not go with link-down"},
       {{"loss,queue=1K"}, "queue does not go with loss"},
       {{"loss,every=1s"}, "column 6: every is at least 1ms and needs a shorter for"},

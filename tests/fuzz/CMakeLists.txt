@@ -19,7 +19,7 @@ else()
   target_link_libraries(${program} PRIVATE GTest::gtest_main)
   add_test(NAME fuzz COMMAND ${program})
 endif()
-target_link_libraries(${program} PRIVATE uroce_pmd uroce_conform uroce_explore uroce_simulate uroce_testbed)
+target_link_libraries(${program} PRIVATE uroce_pmd uroce_cluster uroce_conform uroce_explore uroce_simulate uroce_testbed)
 target_compile_definitions(${program} PRIVATE UROCE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 uroce_check_invariants(${program} roce pmd/cm)
 # The time goes into the product's code, and this compiles several times as fast.

@@ -1,11 +1,14 @@
-// The TOML files of `uroce sim` and `uroce replay --setup`. A scenario that is accepted also runs
-// for a moment, and its results are printed.
+// The TOML files of `uroce sim`, `uroce replay --setup` and --topology, and the words of a
+// cluster's ssh. A scenario that is accepted also runs for a moment, and its results are printed.
 
 #include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/fuzzers.h"
+#include "tools/cluster/ssh.h"
+#include "tools/cluster/topology.h"
 #include "tools/replay/setup.h"
 #include "tools/simulate/document.h"
 #include "tools/simulate/export.h"
@@ -16,7 +19,7 @@ namespace uroce::fuzz {
 namespace {
 
 // The first byte. With --set or --sweep, the first line is its value.
-enum TomlUse { kReadOnly, kRunToo, kWithSet, kWithSweep, kAsSetup, kTomlUses };
+enum TomlUse { kReadOnly, kRunToo, kWithSet, kWithSweep, kAsSetup, kAsTopology, kAsSsh, kTomlUses };
 
 // Whether a text has a number that is within the limits, but would take seconds to lay out.
 bool HasLargeCount(const std::string& key, const std::string& text) {
@@ -61,6 +64,15 @@ bool RunBriefly(simulate::Study study) {
               .empty();
 }
 
+bool ReadTopologyOf(const MemoryFile& file) {
+  const auto placements = cluster::ReadTopology(file.path());
+  for (const pmd::Placement& placement : placements.value_or(std::vector<pmd::Placement>())) {
+    Require(pmd::ParsePlacement(Serialize(placement)) == placement,
+            "the engine would get another placement");
+  }
+  return placements.ok();
+}
+
 }  // namespace
 
 bool FuzzScenarios(Input input) {
@@ -76,6 +88,8 @@ bool FuzzScenarios(Input input) {
     (use == kWithSet ? overrides.sets : overrides.sweeps).push_back(option);
   }
   const MemoryFile file(text);
+  if (use == kAsTopology) return ReadTopologyOf(file);
+  if (use == kAsSsh) return cluster::ParseSsh(absl::StrSplit(text, ' ')).ok();
   if (use == kAsSetup) return replay::ReadSetup(file.path()).ok();
   const absl::StatusOr<simulate::Value> document = simulate::ReadDocument(file.path());
   if (!document.ok() || IsLarge(*document)) return false;
@@ -116,6 +130,10 @@ link = [{ from = "h0", to = "edge0", rate = "10G", fault = "corrupt=10%", one_wa
 route = [{ at = "edge0", to = "h1", via = "agg0" }]
 workload = [{ kind = "ring-allreduce", size = "4KiB" }]
 )");
+  seeds.push_back(Choices({kAsTopology}) +
+                  R"(device = [{ pci = "0099:00:01.0/0099:01:00.0", numa = 1 },
+{ pci = "0099:00:01.0/0099:01:00.1", numa = 1, speed = "25G" }, {}])");
+  seeds.push_back(Choices({kAsSsh}) + "-xn -o A=b me@host2-eth1 -p 22 echo hello");
   for (const std::string& text : ReadSourceFiles("sim/scenarios/*.toml")) {
     const MemoryFile file(text);
     if (IsLarge(*simulate::ReadDocument(file.path()))) continue;

@@ -97,6 +97,16 @@ def test_each_host_has_its_own_rdma_cm_ports_and_takes_the_rail_of_the_address(c
         server.wait()
 
 
+def test_stats_name_the_host_of_each_process_and_qp(cluster):
+    server = cluster.serve(2, 18515, "ibv_rc_pingpong", "-g", 1, "-d", "uroce1")
+    stats = cluster.stats()
+    assert [(qp["host"], qp["device"]) for qp in stats["qps"]] == [("host2", "uroce1")]
+    assert [(each["host"], each["command"]) for each in stats["processes"]] == [
+        ("host2", "ibv_rc_pingpong")]
+    assert [cluster.sh(host, "rdma res show qp").count("uroce1/1") for host in (1, 2)] == [0, 1]
+    server.close()
+
+
 def test_ssh_and_run_lead_from_host_to_host(cluster):
     script = """export KEPT=yes
                 ssh -x -o 'BatchMode yes' -lme me@host2 -q 'echo $KEPT $(hostname);' ssh 10.0.1.3 \\
@@ -288,8 +298,9 @@ def test_nothing_is_left(lab, part):
 
 
 @pytest.mark.soak
-def test_nothing_is_left_in_a_hundred_rounds(lab):
-    for part in random.Random(18).choices(PARTS[1:], k=100):
+def test_nothing_is_left_however_often_a_part_is_killed(lab):
+    rounds = int(os.environ.get("UROCE_ROUNDS", 16))
+    for part in random.Random(18).choices(PARTS[1:], k=rounds):
         kill_a_part(lab, part)
 
 

@@ -170,7 +170,7 @@ VERBS = """alloc_pd dealloc_pd reg_mr dereg_mr create_cq destroy_cq create_qp de
 REFUSED = {
     "Option: `--name`": (lambda n: options("--name", "n" * n), "a name has at most"),
     "Option: `--mtu`, if the port takes it": (lambda n: options("--mtu", n), "number from"),
-    "Option: `--devices`, without a port": (lambda n: options("--devices", n), "number from"),
+    "Option: `--devices`": (lambda n: options("--devices", n), "number from"),
     "Option: `--default-roce-tos`": (lambda n: options(f"--default-roce-tos={n}"), "number from"),
     "Option: `--seed`": (lambda n: options(f"--seed={n}"), "number from"),
     "Option: A value": (lambda n: options("--dpdk", "x" * n), "value is over"),

@@ -69,7 +69,7 @@ absl::Status Host::AddVariables(const std::string& uroce, Variables& variables) 
       {"HYDRA_LAUNCHER_EXEC", bin + "/ssh"},
       {"OMPI_MCA_mca_base_param_files", open_mpi},
       {"PRTE_MCA_prte_default_hostfile", absl::StrCat(root_, "/", pmd::kOpenMpiHostsFile)},
-      {"PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"},
+      {"PRTE_MCA_rmaps_default_mapping_policy", "slot:oversubscribe"},
       {"PRTE_MCA_hwloc_default_binding_policy", "none"}};
   for (const auto& [name, value] : defaults) {
     variables.emplace_back(name, ValueOr(name.c_str(), value));

@@ -73,7 +73,7 @@ int Run(const pmd::Settings& wanted, const std::vector<std::string>& command,
   }
   // Such a command gets its error before any engine starts, or any output file is made.
   // A cluster brings its own ssh.
-  if (FindProgram(command[0]).empty() && !(command[0] == "ssh" && (host || wanted.hosts))) {
+  if (FindProgram(command[0]).empty() && command[0] != "ssh") {
     const absl::StatusOr<int> wait_status = RunChild(command, {});
     return wait_status.ok() ? EndLikeChild(*wait_status) : Fail(wait_status.status());
   }

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/shared_memory.h"
 #include "pmd/ipc/settings/hosts.h"
+#include "roce/explain/device_label.h"
 #include "tools/cluster/host.h"
 
 namespace uroce::stats {
@@ -63,8 +64,12 @@ absl::StatusOr<Snapshot> Snapshot::From(const pmd::Answer<pmd::GetStats::Reply>&
   for (const roce::QpRecord& record : std::span(records, reply.qps)) ordered.push_back(&record);
   std::sort(ordered.begin(), ordered.end(), [](auto* a, auto* b) { return a->number < b->number; });
   snapshot.qps.reserve(ordered.size());
-  for (const roce::QpRecord* record : ordered)
-    snapshot.qps.push_back({*record, {record->counters}});
+  for (const roce::QpRecord* record : ordered) {
+    uint32_t& device = snapshot.qps.emplace_back(Qp{*record, {record->counters}}).record.device;
+    // From its label to the engine's number.
+    const uint32_t host = std::max(device / roce::kLabelsPerHost, 1U) - 1;
+    device = host * snapshot.devices_per_host + device % roce::kLabelsPerHost;
+  }
 
   const auto* processes = reinterpret_cast<const pmd::ProcessStats*>(records + reply.qps);
   for (const pmd::ProcessStats& process : std::span(processes, reply.processes)) {

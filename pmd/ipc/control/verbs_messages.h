@@ -99,7 +99,7 @@ struct ResolvePath {
   struct Reply {
     Route route;
     uint32_t active_mtu;
-    uint32_t destination_device;  // If the route is local.
+    uint32_t destination_device;  // Its label, if the route is local.
   };
   uint32_t device;
   uint32_t gid_index;

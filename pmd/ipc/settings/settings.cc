@@ -75,7 +75,8 @@ std::string CheckLogFormat(const std::string& value) {
 constexpr Option kOptions[] = {
     {"name", &Settings::name, "NAME", "Use an engine of its own, so that parallel jobs don't meet",
      CheckName},
-    {"iface", &Settings::iface, "IF", "Put the device on a kernel interface", CheckInterface},
+    {"iface", &Settings::iface, "IF", "Put a device on a kernel interface (repeatable)",
+     CheckInterface},
     {"dpdk", &Settings::dpdk, "DEVARGS", "Put the device on a port that DPDK owns"},
     {"ip", &Settings::ips, "ADDR/LEN", "An address of the --dpdk port (repeatable)",
      CheckAddressAndPrefix},
@@ -199,8 +200,18 @@ std::string CheckCombination(const Settings& settings) {
        !(settings.fabric_case + settings.fabric_report + settings.fabric_html).empty())) {
     return "the options that start with --fabric- go with --fabric FILE";
   }
-  if (settings.HasWire() && settings.devices.value_or(1) > 1) {
-    return "a port carries one device: drop --devices, or drop --iface, --dpdk or --udp";
+  for (const std::string& name : settings.iface) {
+    if (std::ranges::count(settings.iface, name) > 1) {
+      return absl::StrCat("--iface ", name,
+                          " is given twice: --devices puts several devices on it");
+    }
+  }
+  const size_t interfaces = std::max<size_t>(settings.iface.size(), 1);
+  if (interfaces > kMaxDevices) return absl::StrCat("give at most ", kMaxDevices, " of --iface");
+  if (settings.devices.value_or(interfaces) % interfaces != 0) {
+    return absl::StrCat(
+        "each interface carries as many devices as the others: make --devices a multiple of ",
+        interfaces);
   }
   return "";
 }

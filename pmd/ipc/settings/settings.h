@@ -16,7 +16,7 @@ namespace uroce::pmd {
 // The options that an engine runs with. What is empty, false or unset was not given.
 struct Settings {
   std::string name;
-  std::string iface;
+  std::vector<std::string> iface;
   std::string dpdk;                   // Device arguments of a port that DPDK owns.
   std::vector<std::string> ips;       // ADDR/LEN, for `dpdk`.
   std::vector<std::string> gateways;  // For `dpdk`: at most one for each address family.

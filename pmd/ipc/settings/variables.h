@@ -4,7 +4,6 @@
 namespace uroce::pmd {
 
 inline constexpr char kRootVariable[] = "UROCE_ROOT";  // The engine's runtime folder.
-inline constexpr char kHostVariable[] = "UROCE_HOST";  // In a cluster, the host's number.
 
 // --quiet, --verbose, --log and --log-format belong to a run, not to its engine.
 inline constexpr char kQuietVariable[] = "UROCE_QUIET";           // On unless empty or 0.
