@@ -88,7 +88,7 @@ Connector::Connector(EventLoop& loop, Network& network, NumberedTable<Id>& ids, 
       send_(std::move(send)),
       manager_(options),
       timer_(loop, [this] {
-        manager_.FireTimers(Now());
+        manager_.FireTimers(network_.clock().Now());
         Flush();
       }) {}
 
@@ -100,11 +100,11 @@ int Connector::Connect(Id& id, const rdma_ucm_connect& command) {
   if (id.IsDatagram()) {
     wire::SidrReq req;
     if (!Address(req, id, PrivateDataOf(command.conn_param))) return EINVAL;
-    handle = manager_.LookUp(Now(), id.route.envelope, req);
+    handle = manager_.LookUp(network_.clock().Now(), id.route.envelope, req);
   } else {
     const auto req = MakeReq(id, command, network_.devices()[id.route.device]);
     if (!req) return EINVAL;
-    handle = manager_.Connect(Now(), id.route.envelope, *req, id.packet_life_time);
+    handle = manager_.Connect(network_.clock().Now(), id.route.envelope, *req, id.packet_life_time);
   }
   if (!handle) return id.Refuse(ENOMEM, "the engine has no room for another connection");
   Attach(id, *handle);
@@ -126,9 +126,10 @@ int Connector::Accept(Id& id, const rdma_ucm_accept& command) {
   }
   if (error != 0) {
     // The program hears why it could not accept, whatever becomes of this.
-    id.IsDatagram()
-        ? manager_.AnswerLookUp(Now(), id.connection, {.status = wire::LookupStatus::kRejected})
-        : manager_.Reject(Now(), id.connection, wire::Rej::For(wire::RejectReason::kConsumer));
+    id.IsDatagram() ? manager_.AnswerLookUp(network_.clock().Now(), id.connection,
+                                            {.status = wire::LookupStatus::kRejected})
+                    : manager_.Reject(network_.clock().Now(), id.connection,
+                                      wire::Rej::For(wire::RejectReason::kConsumer));
   } else if (has_parameters) {
     id.context = command.uid;
   }
@@ -145,7 +146,7 @@ int Connector::Reject(Id& id, const rdma_ucm_reject& command) {
   }
   wire::Rej rej = wire::Rej::For(reason);
   if (!CopyIfFits(id, PrivateDataOf(command), rej.private_data)) return EINVAL;
-  if (manager_.Reject(Now(), id.connection, rej)) return 0;
+  if (manager_.Reject(network_.clock().Now(), id.connection, rej)) return 0;
   // A requester may give up at any time, as ofi_rxm's does when both sides connect at once.
   const int error = RefuseWithoutRequest(id);
   return id.context == 0 ? id.file->AsProbe(error) : error;
@@ -156,7 +157,7 @@ int Connector::Disconnect(Id& id) {
   // Programs disconnect whatever they clean up.
   if (id.connection == 0) return id.file->AsProbe(id.RefuseInState("be connected"));
   // With nothing to end, Linux reports success too.
-  manager_.Disconnect(Now(), id.connection);
+  manager_.Disconnect(network_.clock().Now(), id.connection);
   return 0;
 }
 
@@ -179,29 +180,32 @@ void Connector::Release(Id& id) {
   if (!id.route.local) needed_until_ = Now() + kFarewell;
   UROCE_ASSERT(by_connection_.at(id.connection) == &id);
   by_connection_.erase(id.connection);
-  manager_.Release(Now(), std::exchange(id.connection, 0));
+  manager_.Release(network_.clock().Now(), std::exchange(id.connection, 0));
 }
 
 void Connector::Receive(const roce::Envelope& envelope, const wire::Mad& mad) {
-  manager_.Receive(Now(), envelope, mad);
+  manager_.Receive(network_.clock().Now(), envelope, mad);
 }
 
 void Connector::Flush() {
   ResumeHeldRequests();
   while (const std::optional<wire::Event> event = manager_.NextEvent()) OnEvent(*event);
   while (const std::optional<wire::Datagram> datagram = manager_.NextDatagram()) send_(*datagram);
-  timer_.Set(std::min(manager_.NextDeadline(), held_.empty() ? roce::kNever : held_[0].first));
+  timer_.Set(network_.clock().RealTimeOf(
+      std::min(manager_.NextDeadline(), held_.empty() ? roce::kNever : held_[0].first)));
 }
 
 int Connector::AnswerLookUp(const Id& id, wire::SidrRep rep, roce::Bytes private_data) {
   if (!CopyIfFits(id, private_data, rep.private_data)) return EINVAL;
-  return manager_.AnswerLookUp(Now(), id.connection, rep) ? 0 : RefuseWithoutRequest(id);
+  return manager_.AnswerLookUp(network_.clock().Now(), id.connection, rep)
+             ? 0
+             : RefuseWithoutRequest(id);
 }
 
 int Connector::SendRep(Id& id, const rdma_ucm_accept& command) {
   wire::Rep rep{{}, OfferOf(command.conn_param, command.ece, network_.devices()[id.route.device])};
   if (!CopyIfFits(id, PrivateDataOf(command.conn_param), rep.private_data)) return EINVAL;
-  return manager_.Accept(Now(), id.connection, rep) ? 0 : RefuseWithoutRequest(id);
+  return manager_.Accept(network_.clock().Now(), id.connection, rep) ? 0 : RefuseWithoutRequest(id);
 }
 
 void Connector::Attach(Id& id, wire::Handle handle) {

@@ -119,14 +119,14 @@ bool Connector::HoldForListener(const wire::Event& event) {
       held_.size() >= kMaxHeldRequests) {
     return false;
   }
-  held_.emplace_back(Now() + kHoldTime, event);
+  held_.emplace_back(network_.clock().Now() + kHoldTime, event);
   return true;
 }
 
 void Connector::ResumeHeldRequests() {
   const auto is_due = [this](const auto& held) {
     return ports_.HasListener(manager_.Find(held.second.handle)->req.service_id) ||
-           held.first <= Now();
+           held.first <= network_.clock().Now();
   };
   // Searched anew each time, because resuming one can come back here.
   for (auto due = held_.end();
@@ -148,7 +148,8 @@ void Connector::OnRequested(const wire::Event& event) {
   const roce::Envelope& back = connection.envelope;
   RouteQuery query{network_.OwnerOf(back.source), back.source, back.destination};
   if (!ports_.HasListener(request.service_id, query.device)) {
-    manager_.AnswerLookUp(Now(), event.handle, {.status = wire::LookupStatus::kUnsupported});
+    manager_.AnswerLookUp(network_.clock().Now(), event.handle,
+                          {.status = wire::LookupStatus::kUnsupported});
     return Refuse(event.handle, wire::Rej::For(wire::RejectReason::kInvalidServiceId));
   }
   const std::optional<wire::IpHeader> addresses = wire::IpHeader::Parse(private_data);
@@ -258,8 +259,8 @@ void Connector::Deliver(const Request& request, const Route& route, Id& listener
 
 // A SIDR_REQ takes no REJ, and is refused by its release.
 void Connector::Refuse(wire::Handle handle, const wire::Rej& rej) {
-  manager_.Reject(Now(), handle, rej);
-  manager_.Release(Now(), handle);
+  manager_.Reject(network_.clock().Now(), handle, rej);
+  manager_.Release(network_.clock().Now(), handle);
 }
 
 }  // namespace uroce::pmd::cm

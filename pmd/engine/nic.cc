@@ -69,6 +69,7 @@ absl::Status OpenResources(const Settings& settings, EventLoop& loop,
   if (status.ok())
     status = Keep(ProcessTable::Create(opened.network->devices_per_host(), opened.network->hosts()),
                   opened.processes);
+  if (status.ok()) opened.network->ShareClockIn(opened.processes->board()->clock);
   if (status.ok()) opened.network->ReportPausesIn(opened.processes->board()->pauses);
   if (status.ok() && !settings.pcap.empty()) {
     status = Keep(Capture::Open(settings.pcap, !settings.faults.empty(),

@@ -78,7 +78,8 @@ void Lifetime::HandleRequests() {
       [this](Connection& from, auto, Message&) { from.Reply(nic_->TotalCounters()); });
   server_.Handle<session::GetDevice>([this](Connection& from, auto request, Message&) {
     const std::span<const DeviceState> devices = nic_->network().devices();
-    request.index < devices.size() ? from.Reply(devices[request.index]) : from.Refuse(ENODEV);
+    request.index < devices.size() ? from.Reply(devices[request.index], nic_->network().WhyDown())
+                                   : from.Refuse(ENODEV);
   });
   server_.OnClosed([this](ConnectionId id) { runs_.erase(id); });
 }

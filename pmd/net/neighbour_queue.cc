@@ -6,8 +6,11 @@
 
 namespace uroce::pmd {
 
-NeighbourQueue::NeighbourQueue(EventLoop& loop, Find find, Solicit solicit)
-    : find_(std::move(find)), solicit_(std::move(solicit)), timer_(loop, [this] { Check(); }) {}
+NeighbourQueue::NeighbourQueue(EventLoop& loop, Find find, Solicit solicit, const WireClock& clock)
+    : find_(std::move(find)),
+      solicit_(std::move(solicit)),
+      clock_(clock),
+      timer_(loop, [this] { Check(); }) {}
 
 void NeighbourQueue::Complete(const Neighbour& next_hop, Route route, Network::RouteCallback done) {
   if (const std::optional<roce::Mac> mac = find_(next_hop)) {
@@ -25,7 +28,7 @@ void NeighbourQueue::CheckSoon() {
 }
 
 void NeighbourQueue::Check() {
-  const roce::Time now = Now();
+  const roce::Time now = clock_.Now();
   roce::Time next_due = roce::kNever;
   std::vector<std::pair<std::optional<roce::Mac>, std::vector<Waiter>>> ended;
   for (auto it = searches_.begin(); it != searches_.end();) {
@@ -45,7 +48,7 @@ void NeighbourQueue::Check() {
     next_due = std::min(next_due, search.due);
     ++it;
   }
-  timer_.Set(next_due);
+  timer_.Set(clock_.RealTimeOf(next_due));
 
   // Last, because a callback may ask for another route.
   for (auto& [mac, waiters] : ended) {

@@ -27,7 +27,7 @@ class NeighbourQueue {
   using Find = std::function<std::optional<roce::Mac>(const Neighbour&)>;
   using Solicit = std::function<void(const Neighbour&)>;
 
-  NeighbourQueue(EventLoop& loop, Find find, Solicit solicit);
+  NeighbourQueue(EventLoop& loop, Find find, Solicit solicit, const WireClock& clock = kRealClock);
 
   void Complete(const Neighbour& next_hop, Route route, Network::RouteCallback done);
   // Call it when a neighbour may have answered. Callbacks run later, from the event loop.
@@ -48,6 +48,7 @@ class NeighbourQueue {
 
   Find find_;
   Solicit solicit_;
+  const WireClock& clock_;
   std::map<Neighbour, Search> searches_;
   size_t waiting_ = 0;
   EventLoop::Timer timer_;

@@ -35,7 +35,8 @@ absl::StatusOr<std::unique_ptr<Network>> OpenPort(const Settings& settings, Even
                          [&](const Settings& one) { return OpenPort(one, loop, pool, counters); });
   }
   if (!settings.iface.empty()) return InterfaceNetwork::Open(settings, loop, pool, counters);
-  if (!settings.dpdk.empty()) return OwnedNetwork::Open(settings, loop, pool, counters);
+  if (!settings.dpdk.empty() || !settings.socket.empty())
+    return OwnedNetwork::Open(settings, loop, pool, counters);
   return UdpNetwork::Open(settings, loop, pool, counters);
 }
 

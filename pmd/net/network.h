@@ -11,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "pmd/ipc/control/device_state.h"
+#include "pmd/ipc/rings/wire_clock.h"
 #include "pmd/ipc/settings/settings.h"
 #include "pmd/server/event_loop.h"
 #include "roce/counters.h"
@@ -65,6 +66,8 @@ class Network {
   virtual void Imitate(const Profile& /*profile*/) {}
   // Shows the links of these devices as down whatever their real state.
   virtual void ForceLinksDown(const std::set<uint32_t>& /*devices*/) {}
+  // A sentence for the user, if the port knows why its link has gone down.
+  virtual std::string WhyDown() const { return ""; }
   // The device that takes frames sent to this unicast address.
   virtual std::optional<uint32_t> OwnerOf(const roce::Gid& address) const = 0;
   // Calls back exactly once, in bounded time, and perhaps before it returns.
@@ -85,6 +88,9 @@ class Network {
   // Whether the port holds so much back that processes should wait with what they send.
   virtual bool Backlogged() const { return false; }
   virtual PortFacts Facts() const { return {}; }
+  // The time of the protocol's timers. A simulator on the port may drive it.
+  virtual const WireClock& clock() const { return kRealClock; }
+  virtual void ShareClockIn(WireClock& /*copy*/) {}
   virtual void ReportPausesIn(PauseRecords& /*records*/) {}
   // How long the engine may sleep without calling Receive(). A port that can wake the event loop
   // has no limit.
@@ -104,7 +110,7 @@ class Network {
   void SetGidUsers(std::function<GidSlots(uint32_t device)> users) {
     gid_users_ = std::move(users);
   }
-  // The listener gets explanations that are meant for the user, each at most once.
+  // The listener gets explanations that are meant for the user.
   void OnNote(std::function<void(const std::string&)> listener) { on_note_ = std::move(listener); }
   // Explains the first wrong ICRC from the wire.
   void ReportBadIcrc(const roce::Gid& source);
@@ -114,6 +120,9 @@ class Network {
   GidSlots GidsInUse(uint32_t device) const { return gid_users_ ? gid_users_(device) : 0; }
   void AnnounceChange() const {
     for (size_t i = listeners_.size(); i > 0; --i) listeners_[i - 1]();
+  }
+  void Note(const std::string& packed) const {
+    if (on_note_) on_note_(packed);
   }
   void AnnounceNeighbours() const {
     if (on_neighbours_) on_neighbours_();

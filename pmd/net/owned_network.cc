@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "pmd/ipc/control/explanations.h"
 #include "pmd/ipc/os/clock.h"
 
 namespace uroce::pmd {
@@ -37,16 +38,25 @@ OwnedNetwork::OwnedNetwork(std::unique_ptr<OwnedPort> port, Subnets subnets, Eve
       counters_(counters),
       gate_({.transmit = [this](std::span<rte_mbuf*> frames) { return port_->Transmit(frames); },
              .megabits = [this] { return port_->megabits(); }},
-            loop, pool, counters),
+            loop, pool, counters, clock()),
       host_(port_->mac(), subnets_,
             [this, &pool](roce::Bytes bytes) {
               if (rte_mbuf* frame = pool.Copy(bytes)) Transmit({&frame, 1});
             }),
       neighbours_(
-          loop, [this](const Neighbour& neighbour) { return host_.Find(Now(), neighbour); },
-          [this](const Neighbour& neighbour) { host_.Solicit(neighbour); }),
+          loop, [this](const Neighbour& neighbour) { return host_.Find(clock().Now(), neighbour); },
+          [this](const Neighbour& neighbour) { host_.Solicit(neighbour); }, clock()),
       link_monitor_(loop, RTMGRP_LINK, [this] { Refresh(); }),
       link_timer_(loop, [this] { Refresh(); }) {
+  if (SocketPort* socket = port_->socket()) {
+    socket->OnLinkChanged(std::bind_front(&OwnedNetwork::OnSocketLinkChanged, this));
+  }
+  Refresh();
+}
+
+void OwnedNetwork::OnSocketLinkChanged(const std::string& why_down) {
+  why_down_ = why_down;
+  if (!why_down.empty()) Note(Pack({"socket-peer-lost", why_down}));
   Refresh();
 }
 
@@ -65,7 +75,7 @@ void OwnedNetwork::Refresh() {
     }
   } else {
     state.link_up = port_->link_up();
-    link_timer_.Set(Now() + kLinkPollInterval);
+    if (port_->socket() == nullptr) link_timer_.Set(Now() + kLinkPollInterval);
   }
   for (size_t slot = 0; slot < subnets_.all().size(); ++slot) {
     state.gids[slot] = named.EntryFor(subnets_.all()[slot].address);
@@ -93,7 +103,7 @@ bool OwnedNetwork::Accepts(roce::Bytes bytes) {
   if (!frame) return true;  // The switch counts it as malformed.
   if (!CarriesUdp(*frame)) {
     if (gate_.Obey(bytes, device().mac)) return false;
-    host_.Receive(Now(), *frame);
+    host_.Receive(clock().Now(), *frame);
     neighbours_.CheckSoon();
     return false;
   }

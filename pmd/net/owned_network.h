@@ -8,7 +8,7 @@
 
 namespace uroce::pmd {
 
-// --dpdk: a device that is a host of its own, on a port that DPDK owns.
+// --dpdk and --socket: a device that is a host of its own, on a port with no kernel behind it.
 class OwnedNetwork final : public DeviceSet {
  public:
   static absl::StatusOr<std::unique_ptr<Network>> Open(const Settings& settings, EventLoop& loop,
@@ -18,8 +18,17 @@ class OwnedNetwork final : public DeviceSet {
 
   bool Receive(FrameSink take) override;
   void Transmit(std::span<rte_mbuf*> frames) override;
-  bool Backlogged() const override { return gate_.Backlogged(); }
   PortFacts Facts() const override { return {port_->receive_buffer_bytes()}; }
+  bool Backlogged() const override {
+    return gate_.Backlogged() || (port_->socket() != nullptr && port_->socket()->Backlogged());
+  }
+  const WireClock& clock() const override {
+    return port_->socket() != nullptr ? port_->socket()->clock() : kRealClock;
+  }
+  std::string WhyDown() const override { return why_down_; }
+  void ShareClockIn(WireClock& copy) override {
+    if (port_->socket() != nullptr) port_->socket()->ShareClockIn(copy);
+  }
   void ReportPausesIn(PauseRecords& records) override { gate_.ReportIn(records); }
   std::optional<roce::Duration> PollInterval() const override { return port_->PollInterval(); }
 
@@ -28,6 +37,7 @@ class OwnedNetwork final : public DeviceSet {
   uint16_t VlanOf(const GidEntry& source) const override { return subnets_.Find(source.gid)->vlan; }
   const DeviceState& device() const { return devices().front(); }
   void Refresh();
+  void OnSocketLinkChanged(const std::string& why_down);
   bool Accepts(roce::Bytes bytes);
 
   std::unique_ptr<OwnedPort> port_;
@@ -39,6 +49,7 @@ class OwnedNetwork final : public DeviceSet {
   KernelTables kernel_;
   NetlinkMonitor link_monitor_;
   EventLoop::Timer link_timer_;
+  std::string why_down_;
 };
 
 }  // namespace uroce::pmd

@@ -77,7 +77,9 @@ absl::StatusOr<std::unique_ptr<OwnedPort>> OwnedPort::Open(const Settings& setti
                                                            roce::Counters& counters) {
   auto port = std::make_unique<OwnedPort>(counters);
   absl::Status status;
-  if (IsPacketDevice(settings.dpdk)) {
+  if (!settings.socket.empty()) {
+    status = port->OpenSocket(settings, loop);
+  } else if (IsPacketDevice(settings.dpdk)) {
     status = port->OpenPacket(settings, loop);
   } else if (UsesDriver(settings, "net_af_xdp")) {
     status = port->OpenXdp(settings, loop);
@@ -91,6 +93,17 @@ absl::StatusOr<std::unique_ptr<OwnedPort>> OwnedPort::Open(const Settings& setti
     port->mac_[0] = (port->mac_[0] | 2) ^ 4;
   }
   return port;
+}
+
+absl::Status OwnedPort::OpenSocket(const Settings& settings, EventLoop& loop) {
+  socket_ = std::make_unique<SocketPort>(settings.socket, loop, counters_);
+  if (!socket_->error().empty()) return absl::UnavailableError(socket_->error());
+  mtu_ = settings.mtu.value_or(kStandardEthernetMtu);
+  // The same in each run, so that a testbench can hold it, and unlike that of another address.
+  const std::string& first = settings.ips.front();
+  const auto ip = roce::Gid::Parse(first.substr(0, first.find('/'))).value_or(roce::Gid()).bytes;
+  mac_ = {0x02, 'u', ip[12], ip[13], ip[14], ip[15]};
+  return absl::OkStatus();
 }
 
 absl::Status OwnedPort::OpenPacket(const Settings& settings, EventLoop& loop) {
@@ -205,7 +218,7 @@ void OwnedPort::WakeOn(const std::vector<int>& descriptors, EventLoop& loop) {
 
 // For NDP and groups. The kernel undoes it when the socket closes.
 void OwnedPort::BorrowAllMulticast() {
-  multicast_socket_ = Descriptor(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
+  multicast_socket_ = Descriptor(::socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
   const packet_mreq request{.mr_ifindex = static_cast<int>(interface_index()),
                             .mr_type = PACKET_MR_ALLMULTI};
   setsockopt(multicast_socket_.get(), SOL_PACKET, PACKET_ADD_MEMBERSHIP, &request, sizeof request);
@@ -213,16 +226,22 @@ void OwnedPort::BorrowAllMulticast() {
 
 // Drivers that sit on a kernel interface make a speed up.
 uint32_t OwnedPort::megabits() const {
+  if (socket_) return 0;
   return interface_index_ != 0 ? MegabitsOf(interface_index_) : port_->megabits();
 }
 
 uint64_t OwnedPort::receive_buffer_bytes() const {
+  if (socket_) return 0;
   if (port_ == nullptr) return packet_port_->buffer_bytes();
   return uint64_t{port_->receive_slots()} *
          (roce::PathMtuFor(mtu_) + roce::PeerWindows::kPacketOverhead);
 }
 
 bool OwnedPort::Receive(FrameSink take) {
+  if (socket_) {
+    drained_ = !socket_->Receive(take);
+    return !drained_;
+  }
   const bool from_kernel = packet_port_ != nullptr && packet_port_->Receive(take);
   if (port_ == nullptr) return from_kernel;
   std::array<rte_mbuf*, kMaxBurst> frames{};
@@ -243,6 +262,7 @@ size_t OwnedPort::ReceiveBurst(std::span<rte_mbuf*> frames) {
 }
 
 size_t OwnedPort::Transmit(std::span<rte_mbuf*> frames) {
+  if (socket_) return socket_->Transmit(frames);
   if (port_ == nullptr) return packet_port_->Transmit(frames);
   last_traffic_ = Now();
   const size_t taken = port_->Transmit(frames);

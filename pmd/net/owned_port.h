@@ -5,11 +5,12 @@
 
 #include "pmd/net/ethernet_port.h"
 #include "pmd/net/packet_port.h"
+#include "pmd/net/socket_port.h"
 #include "pmd/net/subnets.h"
 
 namespace uroce::pmd {
 
-// The port that --dpdk names, with its driver's peculiarities hidden.
+// The port that --dpdk or --socket names, with its driver's peculiarities hidden.
 class OwnedPort {
  public:
   static absl::StatusOr<std::unique_ptr<OwnedPort>> Open(const Settings& settings, EventLoop& loop,
@@ -24,7 +25,9 @@ class OwnedPort {
   // The kernel interface behind it, or 0.
   uint32_t interface_index() const { return interface_index_; }
   // For a port that has none.
-  bool link_up() const { return port_->link_up(); }
+  bool link_up() const { return socket_ ? socket_->link_up() : port_->link_up(); }
+  // Null for a port of DPDK.
+  SocketPort* socket() const { return socket_.get(); }
   // 0 if its speed is not known.
   uint32_t megabits() const;
   uint64_t receive_buffer_bytes() const;
@@ -37,6 +40,7 @@ class OwnedPort {
 
  private:
   absl::Status OpenPacket(const Settings& settings, EventLoop& loop);
+  absl::Status OpenSocket(const Settings& settings, EventLoop& loop);
   absl::Status OpenXdp(const Settings& settings, EventLoop& loop);
   absl::Status OpenOther(const Settings& settings, EventLoop& loop, FramePool& pool);
   absl::Status StartShared(const Settings& settings, EventLoop& loop, FramePool& pool);
@@ -51,6 +55,7 @@ class OwnedPort {
   uint32_t interface_index_ = 0;
   bool on_bus_ = false;
   std::unique_ptr<FramePool> xdp_pool_;
+  std::unique_ptr<SocketPort> socket_;  // With it there is neither of the next two.
   // A NIC that is shared with the kernel has both, and gets its ARP and ICMP on the first.
   std::unique_ptr<PacketPort> packet_port_;
   std::unique_ptr<EthernetPort> port_;

@@ -36,11 +36,11 @@ uint8_t PriorityOf(roce::Bytes bytes) {
 
 }  // namespace
 
-PauseGate::PauseGate(Port port, EventLoop& loop, FramePool& pool, roce::Counters& counters)
-    : port_(std::move(port)),
-      pool_(pool),
-      counters_(counters),
-      timer_(loop, [this] { Release(); }) {}
+PauseGate::PauseGate(Port port, EventLoop& loop, FramePool& pool, roce::Counters& counters,
+                     const WireClock& clock)
+    : port_(std::move(port)), pool_(pool), counters_(counters), clock_(clock), timer_(loop, [this] {
+        Release();
+      }) {}
 
 bool PauseGate::Obey(roce::Bytes frame, const roce::Mac& own) {
   const std::optional<roce::Pause> pause = roce::ParsePauseFrame(frame);
@@ -48,7 +48,7 @@ bool PauseGate::Obey(roce::Bytes frame, const roce::Mac& own) {
   const auto destination = roce::LoadRaw<roce::Mac>(frame.data());
   if (destination != roce::kPauseMac && destination != own) return false;
   counters_.Add(roce::Counter::kPauseFramesReceived);
-  const roce::Time now = Now();
+  const roce::Time now = clock_.Now();
   for (size_t priority = 0; priority < roce::kPriorities; ++priority) {
     if ((pause->priorities >> priority & 1) == 0) continue;
     queues_[priority].paused_until = now + TimeOf(pause->quanta[priority], now);
@@ -69,7 +69,7 @@ roce::Duration PauseGate::TimeOf(uint16_t quanta, roce::Time now) {
 }
 
 void PauseGate::Transmit(std::span<rte_mbuf*> frames) {
-  const roce::Time now = open_ ? roce::Time() : Now();
+  const roce::Time now = open_ ? roce::Time() : clock_.Now();
   if (!open_) {
     frames = FilterFrames(frames, [&](roce::Bytes frame) {
       if (!MustWait(frame, now)) return true;
@@ -118,7 +118,7 @@ bool PauseGate::SendBurst(Queue& queue, roce::Time now) {
 
 // Two bursts: more than come between two calls, but no flood for the port's own queue.
 void PauseGate::Release() {
-  const roce::Time now = Now();
+  const roce::Time now = clock_.Now();
   int bursts = 0;
   bool full = false;
   roce::Time next = roce::kNever;
@@ -132,7 +132,7 @@ void PauseGate::Release() {
   }
   if (!full) full_since_.reset();
   open_ = next == roce::kNever;
-  timer_.Set(next);
+  timer_.Set(clock_.RealTimeOf(next));
   if (records_ != nullptr) Report(now);
 }
 

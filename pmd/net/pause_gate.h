@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "pmd/ipc/rings/pause_records.h"
+#include "pmd/ipc/rings/wire_clock.h"
 #include "pmd/net/dpdk.h"
 #include "pmd/server/event_loop.h"
 #include "roce/counters.h"
@@ -27,7 +28,8 @@ class PauseGate {
     std::function<uint32_t()> megabits;  // Its speed, or 0 if that is not known.
   };
 
-  PauseGate(Port port, EventLoop& loop, FramePool& pool, roce::Counters& counters);
+  PauseGate(Port port, EventLoop& loop, FramePool& pool, roce::Counters& counters,
+            const WireClock& clock = kRealClock);
 
   void ReportIn(PauseRecords& records) { records_ = &records; }
   bool open() const { return open_; }
@@ -56,6 +58,7 @@ class PauseGate {
   Port port_;
   FramePool& pool_;
   roce::Counters& counters_;
+  const WireClock& clock_;
   PauseRecords* records_ = nullptr;
   std::array<Queue, roce::kPriorities> queues_;
   size_t held_ = 0;

@@ -45,11 +45,12 @@ bool MsnTracker::Narrow(Range& range, const Seen& response, const Leeway& leeway
 bool MsnTracker::FitsRepeats(const Seen& response) const {
   if (acks_have_risen_) return false;
   const roce::Psn msn(response.msn);
+  // The first new work goes on from the former, and so seems to have left the repeats uncounted.
+  if (in_last_ack_ && msn.Since(*in_last_ack_) > 0) return msn.Since(Wrapped(range_->least)) < 0;
   if (IsPlainAck(response)) {
     return in_last_ack_ ? msn == *in_last_ack_ : in_last_data_ && msn.Since(*in_last_data_) > 0;
   }
-  return in_last_ack_ && msn.Since(*in_last_ack_) <= 0 &&
-         (!in_last_data_ || msn.Since(*in_last_data_) > 0);
+  return in_last_ack_ && (!in_last_data_ || msn.Since(*in_last_data_) > 0);
 }
 
 std::optional<Claim> MsnTracker::Judge(const Seen& response, const Leeway& leeway) {

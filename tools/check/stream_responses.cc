@@ -112,6 +112,8 @@ void Stream::OnResponse(const Seen& seen) {
     }
     return Advance(seen, position, request);
   }
+  if (!is_ack)
+    now_.msn = {};  // It may answer a repeat that the capture lacks, and more may follow.
   if (!is_ack &&
       std::erase_if(now_.skipped_responses,
                     [position](const Mark& mark) { return mark.position == position; }) > 0 &&

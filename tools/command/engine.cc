@@ -225,6 +225,8 @@ absl::StatusOr<std::string> Engine::DescribeFabric(bool conclude) const {
                              : absl::DataLossError(answer.text);
 }
 
+std::string Engine::WhyDown() const { return channel_.Call(session::GetDevice{0}).text; }
+
 std::vector<pmd::DeviceState> Engine::Devices() const {
   std::vector<pmd::DeviceState> devices;
   for (uint32_t index = 0; index < pmd::kMaxDevices * pmd::kMaxClusterHosts; ++index) {

@@ -40,6 +40,8 @@ class Engine {
   absl::StatusOr<std::string> DescribeFabric(bool conclude) const;
 
   std::vector<pmd::DeviceState> Devices() const;
+  // Why the port has gone down, or nothing.
+  std::string WhyDown() const;
   // Each rdma_cm listener, as in "tcp 0.0.0.0:7174 pid 42".
   std::vector<std::string> Listeners(uint32_t host = 0) const;
   absl::StatusOr<roce::Counters> Counters() const;

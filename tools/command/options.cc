@@ -20,6 +20,18 @@
 namespace uroce::tools {
 namespace {
 
+// Makes the path of something that need not exist absolute.
+std::string ResolveParent(const std::string& folder, std::string& path) {
+  const std::string given = path.starts_with('/') ? path : absl::StrCat(folder, "/", path);
+  const size_t name_at = given.rfind('/') + 1;
+  const std::string parent = RealPath(given.substr(0, name_at));
+  if (parent.empty()) {
+    return absl::StrCat("cannot use the folder of '", path, "': ", std::strerror(errno));
+  }
+  path = absl::StrCat(parent, parent == "/" ? "" : "/", given.substr(name_at));
+  return "";
+}
+
 // Gives a capture or a log the one path by which every run and the engine know it.
 std::string ResolveOutputPath(const std::string& folder, std::string& path) {
   const std::string given = path.starts_with('/') ? path : absl::StrCat(folder, "/", path);
@@ -35,13 +47,7 @@ std::string ResolveOutputPath(const std::string& folder, std::string& path) {
     path = RealPath(given);
     return path.empty() ? absl::StrCat("'", given, "' has no path: name a file") : "";
   }
-  const size_t name_at = given.rfind('/') + 1;
-  const std::string parent = RealPath(given.substr(0, name_at));
-  if (parent.empty()) {
-    return absl::StrCat("cannot use the folder of '", path, "': ", std::strerror(errno));
-  }
-  path = absl::StrCat(parent, parent == "/" ? "" : "/", given.substr(name_at));
-  return "";
+  return ResolveParent(folder, path);
 }
 
 absl::Status Refusal(const std::string& source, const std::string& problem) {
@@ -99,6 +105,7 @@ std::string ApplyOption(const pmd::Option& option, const std::string& value,
     const std::string given = value.starts_with('/') ? value : absl::StrCat(folder, "/", value);
     settings.topology = RealPath(given).empty() ? given : RealPath(given);
   }
+  if (key == "socket") return ResolveParent(folder, settings.socket);
   if (key == "log") return ResolveOutputPath(folder, settings.log);
   return key == "pcap" ? ResolveOutputPath(folder, settings.pcap) : "";
 }

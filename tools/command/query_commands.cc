@@ -96,6 +96,7 @@ Text StatusRows(const Engine& engine) {
   const std::vector<std::string> fabric = absl::StrSplit(
       engine.DescribeFabric(/*conclude=*/false).value_or(""), '\n', absl::SkipEmpty());
   for (const std::string& line : fabric) text += Row("fabric", report::Printable(line));
+  if (const std::string why = engine.WhyDown(); !why.empty()) text += Row("note", why);
   return text;
 }
 

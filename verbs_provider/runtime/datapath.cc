@@ -63,7 +63,9 @@ void Datapath::ExpectLoss() {
 
 void Datapath::ReadClock() {
   port_.now = pmd::Now();
-  adapter_.SetTime(port_.now);
+  // The engine may have stopped the wire's clock a moment before `now`.
+  wire_time_ = std::max(wire_time_, port_.attachment.board->clock.At(port_.now));
+  adapter_.SetTime(wire_time_);
 }
 
 bool Datapath::Transmit() {
@@ -80,7 +82,7 @@ bool Datapath::Run() {
   if (policy_.awaits_answer() && policy_.AnswerIsOverdue(port_.now)) ReleaseAcks();
   if (adapter_.WaitsForMemory()) return false;
   // An ACK that is already here must not count as missing.
-  const bool timers_due = adapter_.NextDeadline() <= port_.now;
+  const bool timers_due = adapter_.NextDeadline() <= wire_time_;
   const bool received = Receive(timers_due ? kEverything : kReceiveBurst);
   if (timers_due) adapter_.FireTimers();
   return Transmit() || received;

@@ -27,6 +27,10 @@ class Datapath {
   const Outbound& outbound() const { return outbound_; }
   roce::Time now() const { return port_.now; }
   void ReadClock();
+  // The real time at which the transport's next timer may be due.
+  roce::Time NextDeadline() const {
+    return port_.attachment.board->clock.RealTimeOf(adapter_.NextDeadline());
+  }
   bool woke_reader() const { return port_.woke_reader; }
 
   // These return whether anything moved. Each does a bounded amount of work.
@@ -70,6 +74,7 @@ class Datapath {
 
   LanePolicy& policy_;
   PortState port_;
+  roce::Time wire_time_{};
   Outbound outbound_;
   TransportHost host_{port_, outbound_};
   std::vector<Inlet> inlets_;

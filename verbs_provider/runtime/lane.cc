@@ -93,7 +93,7 @@ roce::Time Lane::TakeTurn(roce::Time& now, bool rung) {
   bell_.Arm(attention);
   const bool missed = datapath_.Run();
   if (attention == Attention::kAnything) datapath_.ReleaseAcks();
-  return policy_.PlanSleep(datapath_.now(), attention, missed, adapter().NextDeadline(),
+  return policy_.PlanSleep(datapath_.now(), attention, missed, datapath_.NextDeadline(),
                            datapath_.HasBacklog());
 }
 

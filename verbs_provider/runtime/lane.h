@@ -87,7 +87,7 @@ class Lane {
   }
   // Ends a verb that may have left the thread something to do.
   void WakeThreadIfNeeded() {
-    if (policy_.MustWakeThread(adapter().NextDeadline(), datapath_.HasBacklog())) bell_.Kick();
+    if (policy_.MustWakeThread(datapath_.NextDeadline(), datapath_.HasBacklog())) bell_.Kick();
   }
 
  private:

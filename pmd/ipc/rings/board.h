@@ -7,6 +7,7 @@
 #include "pmd/ipc/rings/blames.h"
 #include "pmd/ipc/rings/doorbell.h"
 #include "pmd/ipc/rings/pause_records.h"
+#include "pmd/ipc/rings/wire_clock.h"
 #include "pmd/ipc/rings/wire_record.h"
 #include "roce/counters.h"
 
@@ -22,6 +23,7 @@ struct Board {
 
   std::array<Doorbell::States, kMaxProcesses> doorbells;
   std::array<Counters, size_t{kMaxProcesses} * kMaxLanes> counters;
+  alignas(kCacheLine) WireClock clock;
   PauseRecords pauses;
   WireRecord wire;
   Blames blames;

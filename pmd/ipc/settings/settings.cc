@@ -78,9 +78,10 @@ constexpr Option kOptions[] = {
     {"iface", &Settings::iface, "IF", "Put a device on a kernel interface (repeatable)",
      CheckInterface},
     {"dpdk", &Settings::dpdk, "DEVARGS", "Put the device on a port that DPDK owns"},
-    {"ip", &Settings::ips, "ADDR/LEN", "An address of the --dpdk port (repeatable)",
+    {"socket", &Settings::socket, "PATH", "Listen for a VM or a simulated NIC on a Unix socket"},
+    {"ip", &Settings::ips, "ADDR/LEN", "An address of the --dpdk or --socket port (repeatable)",
      CheckAddressAndPrefix},
-    {"gateway", &Settings::gateways, "ADDR", "The --dpdk port's router (one for each IP version)",
+    {"gateway", &Settings::gateways, "ADDR", "That port's router (one for each IP version)",
      CheckAddress},
     {"udp", &Settings::udp, "", "Reach other hosts through kernel UDP sockets, with no privilege"},
     {"mtu", &Settings::mtu, "N", "The Ethernet MTU", CheckNumber<kMinEthernetMtu, kMaxEthernetMtu>},
@@ -176,18 +177,22 @@ const Option* FindOption(std::string_view key) {
 }
 
 std::string CheckCombination(const Settings& settings) {
-  const bool ports[] = {!settings.iface.empty(), !settings.dpdk.empty(), settings.udp};
+  const bool ports[] = {!settings.iface.empty(), !settings.dpdk.empty(), !settings.socket.empty(),
+                        settings.udp};
   if (std::ranges::count(ports, true) > 1) {
-    return "--iface, --dpdk and --udp each choose the port: give only one";
+    return "--socket, --iface, --dpdk and --udp each choose the port: give only one";
   }
-  if (settings.dpdk.empty() && !(settings.ips.empty() && settings.gateways.empty())) {
-    return "--ip and --gateway go with --dpdk: other ports use the kernel's addresses and routes";
+  const bool owns_port = !settings.dpdk.empty() || !settings.socket.empty();
+  if (!owns_port && !(settings.ips.empty() && settings.gateways.empty())) {
+    return "--ip and --gateway go with --dpdk or --socket: other ports use the kernel's addresses "
+           "and routes";
   }
   if (settings.pcap_snaplen && settings.pcap.empty()) {
     return "--pcap-snaplen shortens the frames of a capture: add --pcap FILE";
   }
-  if (!settings.dpdk.empty() && settings.ips.empty()) {
-    return "--dpdk needs an address for its port: add --ip ADDR/LEN";
+  if (owns_port && settings.ips.empty()) {
+    return absl::StrCat(settings.dpdk.empty() ? "--socket" : "--dpdk",
+                        " needs an address for its port: add --ip ADDR/LEN");
   }
   if (settings.HasWire() && (settings.hosts || !settings.fabric.empty())) {
     return "a cluster has a network of its own: drop --iface, --dpdk or --udp";

@@ -21,6 +21,7 @@ struct Settings {
   std::vector<std::string> ips;       // ADDR/LEN, for `dpdk`.
   std::vector<std::string> gateways;  // For `dpdk`: at most one for each address family.
   bool udp = false;
+  std::string socket;  // The absolute path of a frame socket. It takes `ips` and `gateways` too.
   std::optional<uint32_t> mtu;
   std::optional<uint32_t> devices;  // Of each host.
   std::optional<uint32_t> hosts;
@@ -49,7 +50,7 @@ struct Settings {
   std::string log;  // An absolute path.
   std::string log_format;
 
-  bool HasWire() const { return !iface.empty() || !dpdk.empty() || udp; }
+  bool HasWire() const { return !iface.empty() || !dpdk.empty() || udp || !socket.empty(); }
   bool BypassesEngine() const {
     return !via_engine && faults.empty() && pcap.empty() && fabric.empty();
   }
