@@ -5,6 +5,8 @@ install(TARGETS uroce-engine uroce-provider uroce-cm uroce-shim uroce-free-watch
         DESTINATION lib/uroce)
 install(DIRECTORY ${UROCE_LIB_DIR}/ DESTINATION lib/uroce FILES_MATCHING
         PATTERN "liburoce-rdmav*.so" PATTERN "*.conform" PATTERN "*.toml")
+install(DIRECTORY python DESTINATION share/uroce FILES_MATCHING
+        PATTERN "*.py" PATTERN "*.toml" PATTERN __pycache__ EXCLUDE)
 install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/uroce)
 install(DIRECTORY docs examples pcaps DESTINATION share/doc/uroce)
 

@@ -14,7 +14,7 @@ from typing import Callable
 from harness import BUILD, Lab
 from harness.tree import Stage
 
-from . import image, speed, suites
+from . import frame_socket, image, speed, suites
 from .cases import all_cases
 from .conversations import Conversations
 from .differential import PROGRAMS, Differential
@@ -71,6 +71,14 @@ def run_session(name: str, session: Session, stage: Stage, kernel: image.Image, 
     print(f"{name}: {time.monotonic() - began:.0f} s", flush=True)
 
 
+def run_socket(stage: Stage, kernel: image.Image, report: Report, seconds: int) -> None:
+    try:
+        with Lab(stage) as lab:
+            frame_socket.run(lab, kernel, report, seconds)
+    except (GuestLost, AssertionError) as error:
+        report.record("socket.guest", str(error))
+
+
 def run_differential(test: Differential, stage: Stage, kernel: image.Image, report: Report,
                      seconds: int) -> None:
     if not test.kept.exists():
@@ -91,11 +99,12 @@ def main() -> int:
     cases = [case for case in all_cases() if report.wants(case.name)]
     sessions = {name: suite for name, suite in SUITES.items() if report.wants(name)}
     programs = [name for name in PROGRAMS if report.wants(f"differential.{name}")]
-    if not cases and not sessions and not programs:
+    on_socket = ["socket"] if report.wants("socket") else []
+    if not (cases or sessions or on_socket or programs):
         print("interop: --only matches nothing: --list gives the names", file=sys.stderr)
         return 2
     if options.list:
-        print(*(case.name for case in cases), *sessions,
+        print(*(case.name for case in cases), *sessions, *on_socket,
               *(f"differential.{name}" for name in programs), sep="\n")
         return 0
     if cases:
@@ -118,6 +127,8 @@ def main() -> int:
         stage = Stage(Path(folder).resolve())
         for name, session in sessions.items():
             run_session(name, session, stage, kernel, report, options.time_limit)
+        if on_socket:
+            run_socket(stage, kernel, report, options.time_limit)
         seeds = range(options.first_seed, options.first_seed + options.sequences)
         for name in programs:
             run_differential(Differential(name, seeds, kernel.kernel, HOME / "transcripts"), stage,

@@ -73,10 +73,13 @@ class GuestProcess:
 
 
 class Guest:
-    """Boots on the tap device of `switch`, and lasts as long as the lab."""
+    """Boots on the tap device of `switch`, or on a frame socket, and lasts as long as the lab."""
 
     def __init__(self, lab: Lab, switch: Host, image: Image, cpu: str, console: Path,
-                 seconds: int) -> None:
+                 seconds: int, frame_socket: Path | None = None) -> None:
+        self._backend = (f"stream,server=off,addr.type=unix,addr.path={frame_socket}"
+                         if frame_socket else
+                         f"tap,ifname={TAP},script=no,downscript=no,vnet_hdr=off")
         self.capture = lab.folder / "link.pcap"
         self._console = console
         self._numbers = itertools.count()
@@ -113,7 +116,7 @@ class Guest:
             "-virtfs", f"{share},mount_tag=stage,path={stage}",
             "-chardev", f"socket,id=agent,path={lab.folder / 'agent'}",
             "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent",
-            "-netdev", f"tap,id=link,ifname={TAP},script=no,downscript=no,vnet_hdr=off",
+            "-netdev", f"{self._backend},id=link",
             "-device", "virtio-net-pci,netdev=link,romfile=",
             "-object", f"filter-dump,id=dump,netdev=link,file={self.capture}"]
 

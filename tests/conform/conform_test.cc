@@ -6,6 +6,8 @@
 
 #include "roce/wire/frame_builder.h"
 #include "roce/wire/icrc.h"
+#include "tools/conform/needs.h"
+#include "tools/conform/protocol_text.h"
 #include "tools/conform/runner.h"
 
 namespace uroce::conform {
@@ -57,10 +59,11 @@ class QuirkyTarget : public Target {
 
   std::optional<Arrival> Receive(roce::Time deadline) override {
     while (waiting_.empty()) {
-      const std::optional<Arrival> arrival = real_->Receive(deadline);
+      std::optional<Arrival> arrival = real_->Receive(deadline);
       if (!arrival) return std::nullopt;
       Packets packets(1);
       ParseFrame(arrival->frame, packets[0]);
+      if (packets[0].opcode == roce::kCnpOpcode) return arrival;  // Building it would lose BECN.
       quirk_.outbound(packets);
       for (const roce::Packet& p : packets) {
         waiting_.push_back({BuildFrame(p.envelope, p, p.payload), arrival->time});
@@ -276,8 +279,45 @@ std::vector<Defect> RequesterDefects() {
   };
 }
 
+std::vector<Defect> FurtherDefects() {
+  return {
+      {"never arms its SRQ",
+       "srq.limit",
+       "srq.rnr",
+       {.request = [](Request& r) { r.value = r.command == Command::kArm ? 0 : r.value; }}},
+      {"names no SRQ",
+       "xrc.send",
+       "xrc.receive",
+       {.outbound = [](Packets& p) { p[0].xrc_srq = 0; }}},
+      {"binds the whole region",
+       "window.access",
+       "window.rights",
+       {.request = [](Request& r) { r.work.length *= r.work.opcode == 8 ? 100 : 1; }}},
+      {"binds with all rights",
+       "window.rights",
+       "window.access",
+       {.request = [](Request& r) { r.work.access = QpSetup().access; }}},
+      {"flushes another way",
+       "flush.request",
+       "flush.response",
+       {.outbound = [](Packets& p) { p[0].flush = 2; }}},
+      {"ACKs an atomic write",
+       "atomic-write.response",
+       "atomic-write.request",
+       {.outbound =
+            [](Packets& p) {
+              if (p[0].info().message == Message::kReadResponse) ++p[0].opcode;
+            }}},
+      {"has a wrong Q_Key for the CM",
+       "cm.accept",
+       "responder.send-only",
+       {.outbound = [](Packets& p) { p[0].queue_key = 0; }}},
+  };
+}
+
 TEST(ConformTest, EachSeededDefectFailsItsCaseAndSparesOthers) {
-  for (const std::vector<Defect>& defects : {ResponderDefects(), RequesterDefects()}) {
+  for (const std::vector<Defect>& defects :
+       {ResponderDefects(), RequesterDefects(), FurtherDefects()}) {
     for (const Defect& defect : defects) {
       const auto result_of = [&defect](const std::string& name) {
         QuirkyTarget target(defect.quirk);
@@ -296,6 +336,49 @@ TEST(ConformTest, ADeviceThatLacksAFeatureSkipsTheCase) {
   const Outcome outcome = RunCase(ShippedCases()[0], target, {});
   EXPECT_EQ(outcome.result, Outcome::Result::kSkipped);
   EXPECT_THAT(outcome.observed, HasSubstr("no atomics"));
+}
+
+TEST(ConformTest, ACnpIsDemandedOnlyOfADeviceThatClaimsThem) {
+  const Case& script = *std::ranges::find(ShippedCases(), "cnp.sent", &Case::name);
+  QuirkyTarget target({.inbound = [](Packets& p) { p[0].envelope.traffic_class = 0; }});
+  EXPECT_EQ(RunCase(script, target, {}).result, Outcome::Result::kSkipped);
+  EXPECT_EQ(RunCase(script, target, {.demands_cnps = true}).result, Outcome::Result::kFailed);
+}
+
+// Our transport with one QP for all cases, as a device that has no agent.
+TEST(ConformTest, AFixedQpPassesWhatAppliesWithItsMemoryCheckedByReads) {
+  std::unique_ptr<Target> local = MakeLocalTarget();
+  Opened opened = local->Call({.command = Command::kOpen, .setup = {.peer_qp = 7}}, {}).opened;
+  opened.psn = 3;  // It has to find out the right one.
+  const Device device{
+      .supports = kNeedsWrite | kNeedsRead | kNeedsAtomic, .mtu = 256, .fixed = {{opened, 7}}};
+  const std::unique_ptr<Target> target =
+      WithFixedQp(std::move(local), device, std::chrono::seconds(1));
+  size_t fully_checked = 0;
+  for (const Case& entry : ShippedCases()) {
+    if (!WhyUnfit(entry, device, false).empty()) continue;
+    const Outcome outcome = RunCase(entry, *target, {});
+    const bool fills_late = entry.name == "responder.duplicate-read";
+    EXPECT_EQ(outcome.result, fills_late ? Outcome::Result::kSkipped : Outcome::Result::kPassed)
+        << entry.name << ": " << outcome.observed;
+    fully_checked += outcome.unchecked.empty() ? 1 : 0;
+  }
+  EXPECT_GE(fully_checked, 25);
+}
+
+TEST(ProtocolTest, AReplyMayLeaveOutWhatTheDeviceLacksButNothingMayBeWrong) {
+  const Reply reply = ParseReply(Command::kOpen, "ok  rkey=0x10 qp=17 future=x rkey_foreign=9", {});
+  EXPECT_EQ(reply.opened.regions, 1U << kAll | 1U << kForeign);
+  EXPECT_EQ(reply.opened.rkeys[kAll], 16);
+  EXPECT_EQ(ParseReply(Command::kPollEvent, "ok", {}).found, 0);
+  EXPECT_EQ(ParseReply(Command::kOpen, "unsupported no UD", {}).reason, "no UD");
+  std::array<uint8_t, 2> data{};
+  for (const char* line : {"", "okay", "ok", "ok data=61", "ok data=61zz", "ok data=616161"}) {
+    EXPECT_EQ(ParseReply(Command::kRead, line, data).error, EPROTO) << line;
+  }
+  for (const char* line : {"ok qp=17", "ok qp=-1 rkey=1", "ok qp=1 rkey=0x100000000"}) {
+    EXPECT_EQ(ParseReply(Command::kOpen, line, {}).error, EPROTO) << line;
+  }
 }
 
 TEST(ScriptTest, AnErrorNamesFileLineAndCause) {

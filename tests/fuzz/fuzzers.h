@@ -19,6 +19,7 @@ bool FuzzControl(Input input);
 bool FuzzCmCommands(Input input);
 bool FuzzNetlink(Input input);
 bool FuzzCaptures(Input input);
+bool FuzzFrameSocket(Input input);
 bool FuzzScripts(Input input);
 bool FuzzFaults(Input input);
 bool FuzzJournals(Input input);
@@ -31,6 +32,7 @@ Seeds ControlSeeds();
 Seeds CmCommandSeeds();
 Seeds NetlinkSeeds();
 Seeds CaptureSeeds();
+Seeds FrameSocketSeeds();
 Seeds ScriptSeeds();
 Seeds FaultSeeds();
 Seeds JournalSeeds();
@@ -47,11 +49,17 @@ struct Fuzzer {
 };
 
 inline constexpr Fuzzer kFuzzers[] = {
-    {"frames", FuzzFrames, FrameSeeds},       {"cm", FuzzCmMessages, CmMessageSeeds},
-    {"control", FuzzControl, ControlSeeds},   {"rdma_cm", FuzzCmCommands, CmCommandSeeds},
-    {"captures", FuzzCaptures, CaptureSeeds}, {"scripts", FuzzScripts, ScriptSeeds},
-    {"faults", FuzzFaults, FaultSeeds},       {"scenarios", FuzzScenarios, ScenarioSeeds},
-    {"netlink", FuzzNetlink, NetlinkSeeds},   {"journals", FuzzJournals, JournalSeeds},
+    {"frames", FuzzFrames, FrameSeeds},
+    {"cm", FuzzCmMessages, CmMessageSeeds},
+    {"control", FuzzControl, ControlSeeds},
+    {"rdma_cm", FuzzCmCommands, CmCommandSeeds},
+    {"captures", FuzzCaptures, CaptureSeeds},
+    {"scripts", FuzzScripts, ScriptSeeds},
+    {"faults", FuzzFaults, FaultSeeds},
+    {"scenarios", FuzzScenarios, ScenarioSeeds},
+    {"socket", FuzzFrameSocket, FrameSocketSeeds},
+    {"netlink", FuzzNetlink, NetlinkSeeds},
+    {"journals", FuzzJournals, JournalSeeds},
 };
 
 // The inputs that once broke a promise, from tests/fuzz/findings/NAME.*.

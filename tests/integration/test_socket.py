@@ -87,7 +87,8 @@ def test_timers_run_by_the_simulators_clock(lab):
 
 def send(lab, content):
     script = ("import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]);"
-              "s.sendall(bytes.fromhex(sys.argv[2])); s.shutdown(socket.SHUT_WR); s.makefile('rb').read()")
+              "s.sendall(bytes.fromhex(sys.argv[2])); s.shutdown(socket.SHUT_WR);"
+              "s.makefile('rb').read()")
     lab.local.run("/usr/bin/python3", "-c", script, f"{A}.sock", content.hex(), status=None)
 
 

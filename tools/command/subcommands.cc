@@ -119,11 +119,20 @@ void AddConformOptions(CLI::App& app, Arguments& arguments) {
   app.add_option("--iface", options.interface, "The interface that leads to the NIC")
       ->type_name("IF")
       ->needs(agent);
-  app.add_option("--patience", options.patience_ms, "Milliseconds to wait for what must happen")
-      ->capture_default_str()
+  app.add_option("--socket", options.socket,
+                 "Test the VM or simulated NIC that connects to this socket")
+      ->type_name("PATH")
+      ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; })
+      ->excludes(agent);
+  AddFileOption(app, "--device", options.device,
+                "Read what the device is and can do from a TOML file");
+  app.add_option("--export", options.export_folder, "Also write each case as a capture and as JSON")
+      ->type_name("DIR");
+  app.add_option("--patience", options.patience_ms,
+                 "Milliseconds to wait for what must happen (default: 5000)")
       ->check(RangeIn("milliseconds", 100, 60000));
-  app.add_option("--quiet-time", options.quiet_ms, "Milliseconds to wait for what must not")
-      ->capture_default_str()
+  app.add_option("--quiet-time", options.quiet_ms,
+                 "Milliseconds to wait for what must not (default: 20)")
       ->check(RangeIn("milliseconds", 1, 60000));
   app.add_flag("--json", options.json, "Print JSON");
   AddFileOption(app, "--junit", options.junit, "Also write JUnit XML");

@@ -6,7 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
-#include "tools/conform/runner.h"
+#include "absl/strings/str_join.h"
+#include "tools/conform/export.h"
+#include "tools/conform/needs.h"
 #include "tools/report/junit.h"
 #include "tools/report/output.h"
 #include "tools/report/terminal.h"
@@ -86,9 +88,13 @@ std::string Details(const Finished& one) {
 std::string ForPeople(const Finished& one) {
   const Outcome& outcome = one.outcome;
   const Wording& wording = WordingOf(outcome.result);
+  std::string remark = outcome.result == kSkipped ? Printable(outcome.observed) : "";
+  if (outcome.result == kPassed && !outcome.unchecked.empty()) {
+    remark = "not checked: " + absl::StrJoin(outcome.unchecked, ", ");
+  }
   return StrCat(report::Paint(wording.colour, wording.label), "  ", Printable(one.script->name),
-                outcome.result == kSkipped ? StrCat(" (", Printable(outcome.observed), ")") : "",
-                "\n", outcome.result == kFailed ? Details(one) : "");
+                remark.empty() ? "" : StrCat(" (", remark, ")"), "\n",
+                outcome.result == kFailed ? Details(one) : "");
 }
 
 nlohmann::ordered_json JsonOf(const Case& script) {
@@ -103,6 +109,7 @@ std::string Json(const std::vector<Finished>& all, const std::string& target) {
   for (const Finished& one : all) {
     nlohmann::ordered_json& entry = cases.emplace_back(JsonOf(*one.script));
     entry["result"] = WordingOf(one.outcome.result).word;
+    if (!one.outcome.unchecked.empty()) entry["not_checked"] = one.outcome.unchecked;
     if (one.outcome.result == kPassed) continue;
     entry["line"] = one.outcome.line;
     entry["step"] = Printable(one.outcome.step);
@@ -124,9 +131,13 @@ std::string Junit(const std::vector<Finished>& all) {
   for (const Finished& one : all) {
     const Outcome& outcome = one.outcome;
     const bool passed = outcome.result == kPassed;
-    cases.push_back({one.script->name, WordingOf(outcome.result).junit,
-                     passed ? "" : StrCat(outcome.step, ": ", outcome.observed),
-                     passed ? "" : Details(one), one.seconds});
+    cases.push_back(
+        {one.script->name, WordingOf(outcome.result).junit,
+         passed ? "" : StrCat(outcome.step, outcome.step.empty() ? "" : ": ", outcome.observed),
+         !passed                     ? Details(one)
+         : outcome.unchecked.empty() ? ""
+                                     : "not checked: " + absl::StrJoin(outcome.unchecked, ", "),
+         one.seconds});
   }
   return report::JunitXml(kSuite, cases);
 }
@@ -142,12 +153,17 @@ std::string Listing(const std::vector<Case>& cases, bool json) {
 }
 
 // It stops at a case that loses the target.
-std::vector<Finished> RunAll(const std::vector<Case>& cases, Target& target, const Timing& timing,
-                             bool print) {
+std::vector<Finished> RunAll(const std::vector<Case>& cases, Target& target, const Device& device,
+                             const Timing& timing, bool print) {
   std::vector<Finished> all;
   for (const Case& script : cases) {
     const auto start = std::chrono::steady_clock::now();
-    Outcome outcome = RunCase(script, target, timing);
+    Outcome outcome{kSkipped, script.line, "", WhyUnfit(script, device, cases.size() == 1)};
+    if (outcome.observed.empty()) {
+      Case fitted = script;
+      if (device.mtu != 0) fitted.setup.mtu = device.mtu;
+      outcome = RunCase(fitted, target, timing);
+    }
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     all.push_back({&script, std::move(outcome), taken.count()});
     // The summary that follows reports a failure to write.
@@ -158,16 +174,39 @@ std::vector<Finished> RunAll(const std::vector<Case>& cases, Target& target, con
 }
 
 // Writes an error for now, so that a bad path shows at once and a lost run never looks green.
-absl::Status PrepareJunit(const std::vector<Case>& cases, const std::string& path) {
+absl::Status PrepareJunit(const std::vector<Case>& cases, const Options& options) {
+  const std::string& path = options.junit;
   if (path.empty()) return absl::OkStatus();
-  std::vector<std::string> scripts;
-  scripts.reserve(cases.size());
+  std::vector<std::string> scripts = {options.device};
   for (const Case& entry : cases) scripts.push_back(entry.file);
   if (absl::Status status = report::CheckDistinct(scripts, {{"--junit", path}}); !status.ok()) {
     return status;
   }
   const report::TestCase unfinished{"run", report::TestCase::Result::kError, "it did not finish"};
   return report::WriteFile(path, report::JunitXml(kSuite, {unfinished}));
+}
+
+Timing TimingFor(const Options& options, const Device& device) {
+  using namespace std::chrono_literals;
+  // A simulator's microseconds are thousands of cycles.
+  Timing timing = device.drives_clock ? Timing{200us, 5us} : Timing{};
+  timing = {device.patience.value_or(timing.patience), device.quiet.value_or(timing.quiet),
+            device.lists_cnp};
+  if (options.patience_ms != 0) timing.patience = std::chrono::milliseconds(options.patience_ms);
+  if (options.quiet_ms != 0) timing.quiet = std::chrono::milliseconds(options.quiet_ms);
+  return timing;
+}
+
+absl::StatusOr<std::unique_ptr<Target>> TargetFor(const Options& options, const Device& device,
+                                                  const Timing& timing) {
+  if (!options.agent.empty()) {
+    return ConnectWireTarget({options.agent, options.port, options.interface}, timing.patience);
+  }
+  if (options.socket.empty()) return MakeLocalTarget();
+  absl::StatusOr<std::unique_ptr<Target>> target =
+      AwaitSocketTarget(options.socket, device, timing.quiet);
+  if (!target.ok() || !device.fixed) return target;
+  return WithFixedQp(*std::move(target), device, timing.patience);
 }
 
 absl::StatusOr<int> Judge(const Options& options) {
@@ -177,23 +216,27 @@ absl::StatusOr<int> Judge(const Options& options) {
     const absl::Status status = report::WriteStandardOutput(Listing(*cases, options.json));
     return status.ok() ? absl::StatusOr<int>(report::kExitConforms) : status;
   }
-  if (absl::Status status = PrepareJunit(*cases, options.junit); !status.ok()) return status;
-  const Timing timing{std::chrono::milliseconds(options.patience_ms),
-                      std::chrono::milliseconds(options.quiet_ms)};
-  const bool local = options.agent.empty();
-  const absl::StatusOr<std::unique_ptr<Target>> target =
-      local ? MakeLocalTarget()
-            : ConnectWireTarget({options.agent, options.port, options.interface}, timing.patience);
+  if (absl::Status status = PrepareJunit(*cases, options); !status.ok()) return status;
+  absl::StatusOr<Device> device = options.device.empty() ? Device() : ReadDevice(options.device);
+  if (!device.ok()) return device.status();
+  device->drives_clock &= !options.socket.empty();
+  const Timing timing = TimingFor(options, *device);
+  const absl::StatusOr<std::unique_ptr<Target>> target = TargetFor(options, *device, timing);
   if (!target.ok()) return target.status();
 
-  const std::vector<Finished> all = RunAll(*cases, **target, timing, !options.json);
+  const std::vector<Finished> all = RunAll(*cases, **target, *device, timing, !options.json);
   absl::Status status = (*target)->health();
+  for (const Finished& one : all) {
+    if (options.export_folder.empty() || one.outcome.result == kSkipped) continue;
+    status.Update(Export(options.export_folder, *one.script, one.outcome));
+  }
   if (!options.junit.empty()) status.Update(report::WriteFile(options.junit, Junit(all)));
   if (CountOf(all, kSkipped) == all.size()) {
     status.Update(absl::UnavailableError("every case was skipped: " + all[0].outcome.observed));
   }
   if (!status.ok()) return status;
-  const std::string name = local ? "in-process" : options.agent;
+  std::string name = options.agent + options.socket;
+  if (name.empty()) name = "in-process";
   status = report::WriteStandardOutput(
       options.json
           ? Json(all, name)

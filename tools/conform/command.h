@@ -14,8 +14,11 @@ struct Options {
   std::string agent;                 // Empty for the transport in this process.
   uint16_t port = kDefaultPort;
   std::string interface;
-  uint32_t patience_ms = 5000;
-  uint32_t quiet_ms = 20;
+  std::string socket;
+  std::string device;        // Its file.
+  uint32_t patience_ms = 0;  // These two are 0 unless they were given.
+  uint32_t quiet_ms = 0;
+  std::string export_folder;
   bool list = false;
   bool json = false;
   std::string junit;

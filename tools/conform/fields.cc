@@ -32,39 +32,50 @@ constexpr uint64_t kHalfPsnSpace = 1 << 23;
 constexpr uint64_t kMaxMicroseconds = 60'000'000;
 
 constexpr Kind kKinds[] = {
-    {" ackreq solicited migreq signaled fence grh with_imm from_peer ", Form::kDecimal, 1},
+    {" ackreq solicited migreq signaled fence grh with_imm from_peer invalidated shared becn "
+     "selectivity ",
+     Form::kDecimal, 1},
     {" pad ecn ", Form::kDecimal, 3},
     {" retry_cnt rnr_retry ", Form::kDecimal, 7},
-    {" version ", Form::kDecimal, 15},
+    {" version placement ", Form::kDecimal, 15},
     {" timeout min_rnr_timer timer credits ", Form::kDecimal, 31},
-    {" max_rd_atomic max_dest_rd_atomic ", Form::kDecimal, 128},
+    {" max_rd_atomic max_dest_rd_atomic responder_resources initiator_depth limit ", Form::kDecimal,
+     128},
     {" opcode_byte reserved_byte ", Form::kHex, UINT8_MAX},
+    {" service ", Form::kDecimal, UINT16_MAX},
     {" pkey source_port ", Form::kHex, UINT16_MAX},
     {" offset offset2 length2 ", Form::kDecimal, kBufferBytes},
-    {" msn rq_psn sq_psn ", Form::kDecimal, roce::kLow24Bits},
+    {" msn rq_psn sq_psn srq qp ", Form::kDecimal, roce::kLow24Bits},
     {" length ", Form::kDecimal, UINT32_MAX},
     {" rkey qkey imm invalidate ", Form::kHex, UINT32_MAX},
     {" id address ", Form::kDecimal, UINT64_MAX},
-    {" add swap compare original ", Form::kHex, UINT64_MAX},
+    {" add swap compare original value ", Form::kHex, UINT64_MAX},
     {" psn ", Form::kPsn},
     {" for after ", Form::kTime},
     {" icrc ", Form::kName, 0, "good bad"},
-    {" type ", Form::kName, 0, "RC=2 UC UD"},
+    {" type ", Form::kName, 0, "RC=2 UC UD XRC_SEND=9 XRC_RECV"},
     {" mtu ", Form::kName, 0, "256=256 512=512 1024=1024 2048=2048 4096=4096"},
     {" state ", Form::kName, 0, "RESET INIT RTR RTS SQD SQE ERR"},
     {" access ", Form::kName, 0,
      "none write=2 read=4 write+read=6 atomic=8 write+atomic=10 read+atomic=12 all=14"},
-    {" region ", Form::kName, 0, "all read_only write_only local_only foreign stale"},
+    {" region ", Form::kName, 0, "all read_only write_only local_only foreign stale window"},
+    {" reason ", Form::kName, 0,
+     "timeout=4 invalid_service=8 invalid_transport stale_connection invalid_gid=12 invalid_mtu=26 "
+     "consumer=28"},
     {" code ", Form::kName, 0, "sequence invalid_request remote_access remote_operation"},
     {" work ", Form::kName, 0,
-     "WRITE WRITE_IMM SEND SEND_IMM READ COMPARE_SWAP FETCH_ADD SEND_INV=9 RECV=128"},
+     "WRITE WRITE_IMM SEND SEND_IMM READ COMPARE_SWAP FETCH_ADD LOCAL_INV BIND SEND_INV FLUSH=14 "
+     "ATOMIC_WRITE RECV=128"},
     {" opcode ", Form::kName, 0,
-     "SEND RDMA_WRITE RDMA_READ COMP_SWAP FETCH_ADD RECV=128 RECV_RDMA_WITH_IMM"},
+     "SEND RDMA_WRITE RDMA_READ COMP_SWAP FETCH_ADD BIND_MW LOCAL_INV FLUSH=8 ATOMIC_WRITE "
+     "RECV=128 RECV_RDMA_WITH_IMM"},
     {" status ", Form::kName, 0,
      "SUCCESS LOC_LEN_ERR LOC_QP_OP_ERR LOC_PROT_ERR=4 WR_FLUSH_ERR MW_BIND_ERR BAD_RESP_ERR "
      "LOC_ACCESS_ERR REM_INV_REQ_ERR REM_ACCESS_ERR REM_OP_ERR RETRY_EXC_ERR RNR_RETRY_EXC_ERR "
      "GENERAL_ERR=21"},
-    {" event ", Form::kName, 0, "QP_FATAL=1 QP_REQ_ERR QP_ACCESS_ERR COMM_EST"},
+    {" event ", Form::kName, 0,
+     "QP_FATAL=1 QP_REQ_ERR QP_ACCESS_ERR COMM_EST SRQ_LIMIT_REACHED=15 QP_LAST_WQE_REACHED "
+     "CONNECT_REQUEST=104 CONNECT_RESPONSE UNREACHABLE=107 REJECTED ESTABLISHED DISCONNECTED"},
 };
 
 const Kind& KindOf(const std::string& field) {

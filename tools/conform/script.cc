@@ -15,6 +15,8 @@
 #include "absl/strings/str_split.h"
 #include "pmd/ipc/os/shortage.h"
 #include "roce/transport/qp_attributes.h"
+#include "tools/conform/management.h"
+#include "tools/conform/needs.h"
 #include "tools/conform/packets.h"
 
 namespace uroce::conform {
@@ -41,7 +43,13 @@ struct Statement {
 constexpr Statement kStatements[] = {
     {"post", kPost, "work",
      "id offset length offset2 length2 region address rkey imm invalidate add compare swap qkey "
-     "signaled solicited fence"},
+     "signaled solicited fence srq value access"},
+    {"arm", kArm, "", "limit"},
+    {"listen", kManage, ""},
+    {"connect", kManage, ""},
+    {"accept", kManage, ""},
+    {"reject", kManage, ""},
+    {"disconnect", kManage, ""},
     {"modify", kModify, "state"},
     {"fill", kFill, "", "offset data", "data"},
     {"inject", kInject, "packet"},
@@ -51,7 +59,7 @@ constexpr Statement kStatements[] = {
     {"allow", kAllow, "packet"},
     {"expect silence", kExpectSilence, "", "for"},
     {"expect completion", kExpectCompletion, "",
-     "id status opcode length with_imm imm grh from_peer"},
+     "id status opcode length with_imm imm grh from_peer invalidated"},
     {"expect no completion", kExpectNoCompletion, "", "for"},
     {"expect event", kExpectEvent, "event"},
     {"expect state", kExpectState, "state"},
@@ -80,12 +88,13 @@ absl::Status AddFields(const Line& words, size_t first, const std::string& allow
   return OkStatus();
 }
 
-absl::Status ParseQp(const Line& words, QpSetup& setup) {
+absl::Status ParseQp(const Line& words, Case& current) {
+  QpSetup& setup = current.setup;
   Pattern given;
   absl::Status status = AddField("type", words.size() > 1 ? words[1] : "", false, given);
   status.Update(AddFields(words, 2,
                           "state mtu rq_psn sq_psn timeout retry_cnt rnr_retry min_rnr_timer "
-                          "max_rd_atomic max_dest_rd_atomic access qkey",
+                          "max_rd_atomic max_dest_rd_atomic access qkey shared",
                           false, given));
   const std::pair<const char*, uint32_t*> places[] = {
       {"type", &setup.kind},
@@ -102,6 +111,9 @@ absl::Status ParseQp(const Line& words, QpSetup& setup) {
       {"access", &setup.access},
       {"qkey", &setup.queue_key}};
   for (const auto& [field, place] : places) *place = given.Get32(field, *place);
+  if (given.Get("shared") != 0) setup.needs |= kNeedsSrq;
+  current.sets_mtu = given.fields.contains("mtu");
+  current.sets_attributes = given.fields.size() > (current.sets_mtu ? 2U : 1U);
   if (static_cast<roce::QpState>(setup.state) > roce::QpState::kRts) {
     status.Update(InvalidArgumentError("a QP starts in RESET, INIT, RTR or RTS: use `modify`"));
   }
@@ -121,12 +133,13 @@ absl::Status ParsePattern(const Statement& statement, const Line& words, size_t 
   if (subject == "packet") {
     pattern.name = absl::AsciiStrToUpper(words[next]);
     const std::optional<uint8_t> opcode = OpcodeNamed(pattern.name, qp_kind);
-    if (!opcode) {
+    if (!opcode && !IsManagementName(pattern.name)) {
       return InvalidArgumentError(StrCat(
           "'", words[next], "' is no packet of this QP type, such as SEND_ONLY",
           action == kExpectPacket ? ", nor silence, completion, event, state or memory" : ""));
     }
-    fields = PacketFields(pattern.name, *opcode, action == kInject);
+    fields = opcode ? PacketFields(pattern.name, *opcode, action == kInject)
+                    : ManagementFields(pattern.name, action == kInject);
     if (action == kExpectPacket) fields += " after";
   } else if (!subject.empty()) {
     pattern.name = subject;
@@ -166,7 +179,8 @@ class Parser {
       }
     }
     if (cases_.empty()) return ErrorAt(1, "there is no case: start one with `case NAME`");
-    for (const Case& entry : cases_) {
+    for (Case& entry : cases_) {
+      NoteNeeds(entry);
       if (entry.rule.empty()) return ErrorAt(entry.line, "this case needs a `rule` line");
       if (std::ranges::none_of(entry.steps,
                                [](const Step& step) { return step.action >= kExpectPacket; })) {
@@ -200,16 +214,17 @@ class Parser {
       if (std::exchange(has_qp_, true) || !current.steps.empty()) {
         return InvalidArgumentError("a case has one `qp` line, before its steps");
       }
-      return ParseQp(words, current.setup);
+      return ParseQp(words, current);
     }
     const std::string lower = absl::AsciiStrToLower(absl::StrJoin(words, " ") + " ");
     for (const Statement& statement : kStatements) {
       if (lower.starts_with(StrCat(statement.start, " ")))
         return AddStep(statement, words, current);
     }
-    return InvalidArgumentError(StrCat("unknown statement '", words[0],
-                                       "': use case, rule, qp, post, modify, fill, inject, answer, "
-                                       "wait, allow, expect or `or`"));
+    return InvalidArgumentError(
+        StrCat("unknown statement '", words[0],
+               "': use case, rule, qp, post, modify, fill, inject, answer, "
+               "arm, listen, connect, accept, reject, disconnect, wait, allow, expect or `or`"));
   }
 
   absl::Status AddStep(const Statement& statement, const Line& words, Case& current) {
@@ -226,9 +241,7 @@ class Parser {
       pattern.name = "completion";
       pattern.fields.insert({"status", {{0, 0}}});
     }
-    if (pattern.name == "FETCH_ADD" || pattern.name == "COMPARE_SWAP") {
-      current.setup.needs_atomics = 1;
-    }
+    if (statement.action == kManage) pattern.name = statement.start;
     std::vector<Step>& steps = current.steps;
     if (statement.action == kAnswer && !expects_read_) {
       return InvalidArgumentError("`answer` must come after `expect READ_REQUEST`");

@@ -9,6 +9,8 @@ enum class Action : uint8_t {
   kPost,
   kModify,
   kFill,
+  kArm,
+  kManage,
   kInject,
   kAnswer,
   kWait,
@@ -36,6 +38,8 @@ struct Case {
   std::string file;
   int line = 0;
   QpSetup setup;
+  bool sets_attributes = false;  // Its `qp` line gives more than a type and an MTU.
+  bool sets_mtu = false;
   std::vector<Step> steps;
 };
 

@@ -2,6 +2,7 @@
 
 #include <netdb.h>
 #include <netinet/in.h>
+#include <sys/socket.h>
 
 #include <array>
 #include <cstdint>
@@ -32,6 +33,13 @@ struct SocketAddress {
   // Both families keep the port in the same place.
   void SetPort(uint16_t port) { reinterpret_cast<sockaddr_in*>(&storage)->sin_port = htons(port); }
 };
+
+// Bounds each connect() and accept() on a socket.
+inline void LimitWaits(int socket, int seconds) {
+  const timeval limit{.tv_sec = seconds};
+  setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+  setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+}
 
 using GidBytes = std::array<uint8_t, 16>;
 

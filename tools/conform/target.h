@@ -8,12 +8,15 @@
 #include "absl/status/statusor.h"
 #include "roce/time.h"
 #include "roce/wire/packet.h"
-#include "tools/conform/protocol.h"
+#include "tools/conform/device.h"
 
 namespace uroce::conform {
 
 // The most frames that a target keeps for the runner, and that the runner takes in one case.
 inline constexpr size_t kMaxFrames = 4096;
+
+// The runner's QP numbers: this for the probe, and then one for each case.
+inline constexpr uint32_t kProbePeerQp = 0x100;
 
 struct Arrival {
   std::vector<uint8_t> frame;
@@ -55,5 +58,15 @@ struct WireOptions {
 // A NIC whose host runs uroce-conform-agent. It has `patience` to answer anything.
 absl::StatusOr<std::unique_ptr<Target>> ConnectWireTarget(const WireOptions& options,
                                                           roce::Duration patience);
+
+// A VM or a simulated device, which it waits for on a frame socket. `step` is how long the device
+// may take to deal with a frame.
+absl::StatusOr<std::unique_ptr<Target>> AwaitSocketTarget(const std::string& path,
+                                                          const Device& device,
+                                                          roce::Duration step);
+
+// Stands in for the agent of a device that has one fixed QP, by writing to it and reading from it.
+std::unique_ptr<Target> WithFixedQp(std::unique_ptr<Target> frames, const Device& device,
+                                    roce::Duration patience);
 
 }  // namespace uroce::conform

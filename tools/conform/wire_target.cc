@@ -9,8 +9,9 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "pmd/ipc/os/descriptor.h"
+#include "pmd/ipc/os/frame_stream.h"
 #include "roce/wire/frame_builder.h"
+#include "tools/conform/protocol_text.h"
 #include "tools/conform/socket_address.h"
 #include "tools/conform/target.h"
 
@@ -21,9 +22,8 @@ using absl::StrCat;
 using absl::UnavailableError;
 using namespace std::chrono_literals;
 
-// The runner's QP numbers: that of the probe, and then one for each case.
-constexpr uint32_t kProbePeerQp = 0x100;
 constexpr roce::Duration kProbeInterval = 200ms;
+constexpr roce::Duration kTimeForVerbs = 1s;
 constexpr int kSnapLength = 4400;
 static_assert(kSnapLength >= roce::kMaxFrameBytes);
 
@@ -65,21 +65,16 @@ class WireTarget : public Target {
 
   Reply Call(const Request& request, roce::MutableBytes data) override {
     Settle();
-    Reply reply;
-    if (!health_.ok()) return reply;
-    const int fd = control_.get();
-    int error = SendAll(fd, &request, sizeof request);
-    if (error == 0 && request.command == Command::kFill) {
-      error = SendAll(fd, data.data(), data.size());
+    if (!health_.ok()) return {};
+    control_->AddText(TextOf(request, data));
+    const auto message = control_->Await(Now() + patience_ + kTimeForVerbs);
+    std::string problem = "it " + (control_->problem().empty() ? "is silent" : control_->problem());
+    if (message) {
+      Reply reply = ParseReply(request.command, message->bytes, data);
+      if (reply.error != EPROTO) return reply;
+      problem = reply.reason;
     }
-    if (error == 0) error = ReceiveAll(fd, &reply, sizeof reply);
-    if (error == 0 && reply.magic != kMagic) error = EPROTO;
-    if (error == 0 && reply.error == 0 && request.command == Command::kRead) {
-      error = ReceiveAll(fd, data.data(), data.size());
-    }
-    reply.reason.back() = '\0';
-    if (error == 0) return reply;
-    health_ = UnavailableError(StrCat("lost the agent at ", Where(), ": ", std::strerror(error),
+    health_ = UnavailableError(StrCat("lost the agent at ", Where(), ": ", problem,
                                       ". Is it this version's uroce-conform-agent, and running?"));
     return {};
   }
@@ -141,8 +136,9 @@ class WireTarget : public Target {
       return absl::InvalidArgumentError(
           StrCat("--agent takes the NIC's IPv4 or IPv6 address, not '", options_.agent, "'"));
     }
-    control_ = pmd::Descriptor(socket(agent->family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
-    const int fd = control_.get();
+    const int fd =
+        control_.emplace(pmd::Descriptor(socket(agent->family(), SOCK_STREAM | SOCK_CLOEXEC, 0)))
+            .fd();
     LimitWaits(fd, static_cast<int>(std::chrono::ceil<std::chrono::seconds>(patience_).count()));
     SocketAddress self;
     if (connect(fd, agent->get(), agent->size) != 0 ||
@@ -207,8 +203,7 @@ class WireTarget : public Target {
     const Reply reply = Call({.command = Command::kOpenProbe, .setup = setup}, {});
     if (!health_.ok()) return health_;
     if (reply.error != 0) {
-      return UnavailableError(StrCat("the agent cannot make an RC QP: ", reply.reason.data(), ": ",
-                                     std::strerror(reply.error)));
+      return UnavailableError("the agent cannot make an RC QP: " + reply.reason);
     }
     probe_ = reply.opened;
     const roce::Bytes frame = NextFrame(Now() + kProbeInterval);
@@ -256,7 +251,7 @@ class WireTarget : public Target {
   WireOptions options_;
   roce::Duration patience_;
   absl::Status health_;
-  pmd::Descriptor control_;
+  std::optional<pmd::FrameStream> control_;
   pmd::Descriptor sink_;
   std::unique_ptr<pcap_t, void (*)(pcap_t*)> pcap_{nullptr, pcap_close};
   roce::Envelope envelope_;

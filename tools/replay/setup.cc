@@ -1,13 +1,10 @@
 #include "tools/replay/setup.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "roce/memory/key_table.h"
-#include "roce/wire/mtu.h"
-#include "tools/report/toml_file.h"
+#include "tools/report/toml_fields.h"
 
 namespace uroce::replay {
 namespace {
@@ -16,57 +13,9 @@ using absl::StrCat;
 
 constexpr size_t kMaxSetupBytes = 1 << 20;
 
-// Reads the values of one table, and keeps the first problem.
-class Fields {
+class Fields : public report::TomlFields {
  public:
-  Fields(const toml::table& table, const std::string& path, absl::Status& status,
-         const std::vector<const char*>& keys)
-      : table_(table), path_(path), status_(status) {
-    for (const auto& [key, node] : table) {
-      if (std::ranges::count(keys, key.str()) > 0) continue;
-      Refuse(node, std::string(key.str()), "unknown key: here go " + absl::StrJoin(keys, ", "));
-    }
-  }
-
-  std::string origin() const { return StrCat(path_, ":", table_.source().begin.line); }
-
-  void Refuse(const toml::node& where, const std::string& key, const std::string& problem) {
-    status_.Update(absl::InvalidArgumentError(
-        StrCat(path_, ":", where.source().begin.line, ": ", key, ": ", problem)));
-  }
-
-  // TOML's integers end at 2^63 - 1, so a hexadecimal one may also stand in quotes.
-  uint64_t Number(const char* key, uint64_t most) {
-    const toml::node& node = Need(key);
-    uint64_t value = node.is_integer() ? node.as_integer()->get() : 0;
-    bool sound = node.is_integer() && node.as_integer()->get() >= 0;
-    if (const std::string text = node.value_or(std::string()); text.starts_with("0x")) {
-      const char* end = text.data() + text.size();
-      const std::from_chars_result parsed = std::from_chars(text.data() + 2, end, value, 16);
-      sound = parsed.ec == std::errc() && parsed.ptr == end;
-    }
-    if (!sound || value > most) {
-      Refuse(node, key, StrCat("give a whole number from 0 to 0x", absl::Hex(most)));
-    }
-    return value;
-  }
-
-  uint32_t Mtu() {
-    const toml::node* node = table_.get("mtu");
-    if (node == nullptr) return 0;
-    const uint32_t mtu = node->is_integer() ? node->value_or(0U) : 0;
-    if (mtu == 0 || roce::PathMtuFromCode(roce::CodeOfPathMtu(mtu)) != mtu) {
-      Refuse(*node, "mtu", "give the path MTU: 256, 512, 1024, 2048 or 4096, without quotes");
-    }
-    return mtu;
-  }
-
-  roce::Gid Host() {
-    const toml::node& node = Need("host");
-    const std::optional<roce::Gid> host = roce::Gid::Parse(node.value_or(std::string()));
-    if (!host) Refuse(node, "host", "give an IPv4 or IPv6 address in quotes");
-    return host.value_or(roce::Gid());
-  }
+  using TomlFields::TomlFields;
 
   uint32_t Access() {
     constexpr char kCure[] = R"(give a list of "read", "write", "atomic" and "flush")";
@@ -114,16 +63,6 @@ class Fields {
     if (name == "atomic") return roce::kRemoteAtomic;
     return name == "flush" ? uint32_t{roce::kRemoteFlush} : 0;
   }
-
-  const toml::node& Need(const char* key) {
-    if (const toml::node* node = table_.get(key)) return *node;
-    Refuse(table_, key, "it is missing from this table");
-    return table_;
-  }
-
-  const toml::table& table_;
-  const std::string& path_;
-  absl::Status& status_;
 };
 
 void AddConnection(const toml::table& table, const std::string& path, absl::Status& status,

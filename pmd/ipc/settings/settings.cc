@@ -195,7 +195,7 @@ std::string CheckCombination(const Settings& settings) {
                         " needs an address for its port: add --ip ADDR/LEN");
   }
   if (settings.HasWire() && (settings.hosts || !settings.fabric.empty())) {
-    return "a cluster has a network of its own: drop --iface, --dpdk or --udp";
+    return "a cluster has a network of its own: drop --socket, --iface, --dpdk or --udp";
   }
   if (!settings.topology.empty() && !settings.hosts && settings.fabric.empty()) {
     return "--topology places the devices of a cluster: add --hosts N";

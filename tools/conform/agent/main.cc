@@ -1,4 +1,4 @@
-// The verbs side of `uroce conform --agent`. It needs nothing but libibverbs.
+// The verbs side of `uroce conform --agent`. It needs nothing but libibverbs and librdmacm.
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
@@ -8,14 +8,16 @@
 #include <cstdio>
 #include <string_view>
 
+#include "pmd/ipc/os/frame_stream.h"
 #include "tools/conform/agent/bench.h"
+#include "tools/conform/protocol_text.h"
 #include "tools/conform/socket_address.h"
 
 namespace uroce::conform {
 namespace {
 
 constexpr int kSecondsForClient = 600;
-constexpr int kSecondsForRequest = 300;
+constexpr std::chrono::seconds kTimeForRequest(300);
 constexpr char kUsage[] =
     "Usage: uroce-conform-agent ADDRESS [PORT]\n"
     "Lends the RoCE v2 NIC that has this IP address to one `uroce conform --agent ADDRESS`,\n"
@@ -65,37 +67,22 @@ std::optional<Port> FindPort(const GidBytes& gid) {
 
 class Session {
  public:
-  Session(int socket, const Port& port) : socket_(socket), port_(port) {}
+  Session(int socket, const Port& port) : stream_(pmd::Descriptor(socket)), port_(port) {}
 
   // Returns the exit status.
   int Serve() {
-    int error = 0;
-    while (error == 0) {
-      Request request;
-      error = ReceiveAll(socket_, &request, sizeof request);
-      if (error == ECONNRESET) return 0;
-      if (error == 0) error = request.magic == kMagic ? Answer(request) : EPROTO;
+    while (const auto message = stream_.Await(std::chrono::steady_clock::now() + kTimeForRequest)) {
+      std::vector<uint8_t> data;
+      const std::optional<Request> request = ParseRequest(message->bytes, data);
+      if (!request) return Fail("the client is not this version's `uroce conform`");
+      const Reply reply = CallVerbs(*request, data);
+      stream_.AddText(TextOf(request->command, reply, data));
     }
-    if (error == EPROTO) return Fail("the client is not this version's `uroce conform`");
-    return Fail("lost the client", error);
+    if (stream_.hung_up()) return 0;
+    return Fail("the client " + (stream_.problem().empty() ? "is silent" : stream_.problem()));
   }
 
  private:
-  int Answer(const Request& request) {
-    const bool fills = request.command == Command::kFill;
-    const bool reads = request.command == Command::kRead;
-    const Work& work = request.work;
-    uint8_t* data = nullptr;
-    if (fills || reads) {
-      if (bench_ == nullptr || uint64_t{work.offset} + work.length > kBufferBytes) return EPROTO;
-      data = bench_->buffer() + work.offset;
-    }
-    if (const int error = ReceiveAll(socket_, data, fills ? work.length : 0)) return error;
-    const Reply reply = data != nullptr ? Reply{} : CallVerbs(request);
-    if (const int error = SendAll(socket_, &reply, sizeof reply)) return error;
-    return SendAll(socket_, data, reads ? work.length : 0);
-  }
-
   Reply Open(std::unique_ptr<Bench>& bench, const QpSetup& setup) {
     bench = std::make_unique<Bench>(port_);
     const Reply reply = bench->Open(setup);
@@ -103,18 +90,28 @@ class Session {
     return reply;
   }
 
-  Reply CallVerbs(const Request& request) {
+  Reply CallVerbs(const Request& request, std::span<uint8_t> data) {
     if (request.command == Command::kOpenProbe) return Open(probe_, request.setup);
     if (request.command == Command::kOpen) return Open(bench_, request.setup);
     if (bench_ == nullptr) return Refusal(EINVAL, "no case is open");
     switch (request.command) {
       case Command::kModify:
-        if (request.state > IBV_QPS_ERR) return Refusal(EINVAL, "no such state");
-        return bench_->Modify(static_cast<ibv_qp_state>(request.state));
+        if (request.value > IBV_QPS_ERR) return Refusal(EINVAL, "no such state");
+        return bench_->Modify(static_cast<ibv_qp_state>(request.value));
       case Command::kPostSend:
         return bench_->PostSend(request.work);
       case Command::kPostReceive:
         return bench_->PostReceive(request.work);
+      case Command::kFill:
+        std::ranges::copy(data, bench_->buffer() + request.work.offset);
+        return {};
+      case Command::kRead:
+        std::copy_n(bench_->buffer() + request.work.offset, data.size(), data.begin());
+        return {};
+      case Command::kArm:
+        return bench_->Arm(request.value);
+      case Command::kManage:
+        return bench_->Manage(request.value, static_cast<uint16_t>(request.port));
       case Command::kPollCompletion:
         return bench_->PollCompletion();
       case Command::kPollEvent:
@@ -126,7 +123,7 @@ class Session {
     }
   }
 
-  int socket_;
+  pmd::FrameStream stream_;
   Port port_;
   std::unique_ptr<Bench> probe_;
   std::unique_ptr<Bench> bench_;
@@ -149,9 +146,10 @@ int ServeOneClient(SocketAddress address, const std::string& where, Port port) {
       static_cast<int>(TEMP_FAILURE_RETRY(accept(listener, peer.get(), &peer.size)));
   if (client < 0) return Fail("no client came", errno == EAGAIN ? ETIMEDOUT : errno);
   close(listener);
-  LimitWaits(client, kSecondsForRequest);
   setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   std::memcpy(port.path.grh.dgid.raw, GidOf(peer.get()).data(), sizeof(GidBytes));
+  port.own = address;
+  port.runner = peer;
   return Session(client, port).Serve();
 }
 
