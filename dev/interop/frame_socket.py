@@ -1,9 +1,10 @@
 """The guest on the frame socket of an engine, with no rights for either."""
 
 import functools
+import shutil
 from typing import Callable
 
-from harness import Engine, Lab, wait_until
+from harness import BUILD, Engine, Lab, wait_until
 from harness.rdma_cm import start_server
 
 from . import guest as rxe
@@ -46,7 +47,13 @@ def run(lab: Lab, kernel: Image, report: Report, seconds: int) -> None:
     path = lab.folder / "nic.sock"
     engine = lab.engine("--socket", path, "--ip", f"{ADDRESSES['ipv4'][0]}/24",
                         "--ip", f"{ADDRESSES['ipv6'][0]}/64").up()
-    guest = Guest(lab, lab.local, kernel, "qemu64", report.folder / "socket.console", seconds, path)
+    # The user may be one who can neither read nor write the build folder.
+    image = Image(*(lab.built(str(file.relative_to(BUILD)))
+                    for file in (kernel.kernel, kernel.initramfs)))
+    console = lab.folder / "console"
+    lab.local.run("touch", console)
+    lab.callback(shutil.copyfile, console, report.folder / "socket.console")
+    guest = Guest(lab, lab.local, image, "qemu64", console, seconds, path)
     for port, (family, (own, other)) in enumerate(ADDRESSES.items(), 7000):
         _record(report, f"socket.rping.{family}.server",
                 functools.partial(_serve, engine, guest, own, port))

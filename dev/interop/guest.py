@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import shlex
 import socket
 import threading
@@ -88,6 +89,8 @@ class Guest:
         self._alive = True
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(lab.folder / "agent"))
+            (lab.folder / "agent").chmod(0o600)
+            os.chown(lab.folder / "agent", -1 if switch.user is None else switch.user, -1)
             listener.listen()
             listener.setblocking(False)
             qemu = switch.start("timeout", "--signal=KILL", seconds, *self._qemu(lab, image, cpu))

@@ -45,6 +45,9 @@ class Network:
         self._hosts: dict[str, Host] = {}
         self.stations: dict[str, Station] = {}
 
+    def pass_rejections(self) -> None:
+        self.switch.run("nft", "delete table bridge early")
+
     def bare_host(self) -> Host:
         """A host with no engine."""
         return self._attach("bare", self._lab.namespace())

@@ -25,6 +25,7 @@ LONGEST_SILENCE = 10.0
 
 def run_conform(lab: Lab, network: Network, guest: Guest, report: Report) -> None:
     host = network.bare_host()
+    network.pass_rejections()
     agent = guest.start(lab.built("bin/uroce-conform-agent"), rxe.IPV4)
     wait_until(lambda: "listening" in agent.so_far().output or not agent.running(), "the agent")
     result = host.run(host.binary, "conform", "--agent", rxe.IPV4, "--patience", 1000, "--json",
