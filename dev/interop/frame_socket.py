@@ -52,7 +52,7 @@ def run(lab: Lab, kernel: Image, report: Report, seconds: int) -> None:
                     for file in (kernel.kernel, kernel.initramfs)))
     console = lab.folder / "console"
     lab.local.run("touch", console)
-    lab.callback(shutil.copyfile, console, report.folder / "socket.console")
+    lab.callback(lambda: shutil.copyfile(console, report.folder / "socket.console"))
     guest = Guest(lab, lab.local, image, "qemu64", console, seconds, path)
     for port, (family, (own, other)) in enumerate(ADDRESSES.items(), 7000):
         _record(report, f"socket.rping.{family}.server",

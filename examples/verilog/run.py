@@ -97,7 +97,7 @@ def takes_writes() -> bool:
     subprocess.run(["uroce", "up", *engine, "--socket", "nic.sock", "--ip", "192.0.2.1/24"],
                    stdout=subprocess.DEVNULL, check=True)
     with contextlib.ExitStack() as stack:
-        stack.callback(subprocess.run, ["uroce", "down", *engine], stdout=subprocess.DEVNULL)
+        stack.callback(lambda: subprocess.run(["uroce", "down", *engine]))
         bench = stack.enter_context(running("build/bench", "nic.sock"))
         while bench.poll() is None and b"link up" not in subprocess.check_output(
                 ["uroce", "status", *engine]):
