@@ -1,5 +1,6 @@
 // Runs responder.v under Verilator, on uroce's frame socket: bench SOCKET [BUG]
-// It is also the responder's agent. It takes requests from `uroce conform`, and from its stdin.
+// It is also the responder's agent. It takes requests from `uroce conform`, and from a pipe on
+// stdin.
 
 #include <poll.h>
 
@@ -32,7 +33,7 @@ class Bench {
     while (const std::optional<uint64_t> until = link_.Turn(now_)) {
       // The clock stands still for uroce until the responder has taken every frame.
       while (now_ < *until || !link_.arrived.empty()) Cycle();
-      pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
+      pollfd input{.fd = isatty(STDIN_FILENO) ? -1 : STDIN_FILENO, .events = POLLIN};
       std::string request;
       if (poll(&input, 1, 0) == 1 && getline(std::cin, request))
         std::cout << Serve(request) << std::endl;
