@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/frame_stream.h"
+#include "roce/wire/batch.h"
 #include "roce/wire/frame_builder.h"
 #include "tools/conform/protocol_text.h"
 #include "tools/conform/socket_address.h"
@@ -24,8 +25,8 @@ using namespace std::chrono_literals;
 
 constexpr roce::Duration kProbeInterval = 200ms;
 constexpr roce::Duration kTimeForVerbs = 1s;
-constexpr int kSnapLength = 4400;
-static_assert(kSnapLength >= roce::kMaxFrameBytes);
+constexpr int kSnapLength = roce::kEthernetBytes + roce::kMaxBatchBytes;
+constexpr int kBufferedFrames = 512;
 
 // Returns nothing for a loopback address.
 std::string InterfaceWith(const roce::Gid& address) {
@@ -168,6 +169,7 @@ class WireTarget : public Target {
     pcap_.reset(pcap_create(options_.interface.c_str(), error));
     if (pcap_ == nullptr) return UnavailableError(error);
     pcap_set_snaplen(pcap_.get(), kSnapLength);
+    pcap_set_buffer_size(pcap_.get(), kBufferedFrames * kSnapLength);
     pcap_set_immediate_mode(pcap_.get(), 1);
     const int result = pcap_activate(pcap_.get());
     if (result < 0) {
@@ -233,10 +235,21 @@ class WireTarget : public Target {
     return {};
   }
 
-  // Sorts one frame. Returns false if none comes in time.
+  // Sorts one frame, or the batch that veth passes whole. Returns false if none comes in time.
   bool TakeFrame(roce::Time deadline) {
     const roce::Bytes frame = NextFrame(deadline);
     if (frame.empty()) return false;
+    std::vector<uint8_t> copy(frame.begin(), frame.end());
+    std::optional<roce::Batch> batch = roce::Batch::In(copy, roce::kEthernetBytes);
+    if (batch && batch->FindPacketBytes()) {
+      while (!batch->empty()) Sort(batch->Take().bytes);
+    } else {
+      Sort(frame);
+    }
+    return true;
+  }
+
+  void Sort(roce::Bytes frame) {
     roce::Packet packet;
     const bool parsed = ParseFrame(frame, packet) == roce::ParseResult::kOk;
     const uint32_t qp = parsed ? packet.destination_qp : 0;
@@ -245,7 +258,6 @@ class WireTarget : public Target {
     } else if ((qp < kProbePeerQp || qp >= peer_qp_) && arrived_.size() < kMaxFrames) {
       arrived_.push_back({{frame.begin(), frame.end()}, Now()});
     }
-    return true;
   }
 
   WireOptions options_;
