@@ -107,7 +107,9 @@ def takes_writes() -> bool:
         program = stack.enter_context(running(
             "uroce", "run", *engine, "--", "ib_write_bw", "-F", "-s", "5000", "-n", "100", "-m",
             "1024", "-x", "1", "-p", str(server.getsockname()[1]), "127.0.0.1"))
-        serve_perftest(stack.enter_context(server.accept()[0]), bench)
+        # perftest does not read the echo of its last word.
+        with server.accept()[0] as client, contextlib.suppress(ConnectionError):
+            serve_perftest(client, bench)
         program.communicate()
         # perftest writes random bytes.
         memory = bytes.fromhex(ask(bench, "read offset=0 length=6000")["data"])
