@@ -44,7 +44,7 @@ absl::StatusOr<std::unique_ptr<Network>> PortSet::Open(const Settings& settings,
       continue;
     return absl::FailedPreconditionError(absl::StrCat(
         "each device of a port needs an address of its own, and none is left for uroce", device,
-        ": add one with ", settings.dpdk.empty() ? "`ip address add`" : "--ip",
+        ": add one with ", settings.ips.empty() ? "`ip address add`" : "--ip",
         ", or lower --devices"));
   }
   return set;

@@ -29,6 +29,10 @@ class PortSet final : public DeviceSet {
   void Transmit(std::span<rte_mbuf*> frames) override;
   bool Backlogged() const override;
   PortFacts Facts() const override;
+  // Only a socket has these, and it is an engine's only port.
+  const WireClock& clock() const override { return ports_.front()->clock(); }
+  void ShareClockIn(WireClock& copy) override { ports_.front()->ShareClockIn(copy); }
+  std::string WhyDown() const override { return ports_.front()->WhyDown(); }
   void ReportPausesIn(PauseRecords& records) override;
   std::optional<roce::Duration> PollInterval() const override;
   int JoinGroup(const roce::Gid& group) override;

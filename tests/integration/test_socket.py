@@ -120,6 +120,13 @@ def test_a_program_hears_of_a_hang_up(lab):
     watcher.wait_for_output("hung up")
 
 
+def test_several_devices_share_its_link(lab):
+    engine = engine_at(lab, A, "--ip", "192.0.2.9/24", "--devices", 2)
+    send(lab, line(b"time 5"))
+    wait_until(lambda: "hung up" in engine.status().get("note", ""), "the hang-up")
+    assert engine.uroce("status").stdout.count("link down") == 2
+
+
 def test_the_socket_is_its_owners_alone(lab):
     engine, path = engine_at(lab, A), lab.folder / f"{A}.sock"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
