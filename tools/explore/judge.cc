@@ -129,7 +129,7 @@ std::vector<Symptom> Judge::Mishaps(const Run& run) {
     // The caller counts too, since many paths can end in one helper that aborts.
     std::vector<std::string> places;
     for (const Source& source : symbols_.SourcesOf(crash.stack)) {
-      if (source.IsProgram() && places.size() < (crash.what == "SIGABRT" ? 3 : 1)) {
+      if (source.IsCause() && places.size() < (crash.what == "SIGABRT" ? 2 : 1)) {
         places.push_back(source.Brief());
       }
     }

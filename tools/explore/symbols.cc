@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "pmd/ipc/os/descriptor.h"
@@ -103,6 +104,12 @@ bool Source::IsProgram() const {
              is_it);
 }
 
+bool Source::IsCause() const {
+  const std::string name = absl::AsciiStrToLower(function);
+  const auto has = [&name](const char* word) { return name.find(word) != std::string::npos; };
+  return IsProgram() && !has("fatal") && !has("assert") && !has("panic");
+}
+
 const std::vector<Source>& Symbols::At(const Frame& frame) {
   std::vector<Source>& sources = sources_[frame];
   if (!sources.empty()) return sources;
@@ -137,7 +144,7 @@ std::vector<Source> Symbols::SourcesOf(const Stack& stack) {
       continue;
     }
     const std::vector<Source>& sources = At(frame);
-    if (sources.back().function == "__libc_start_main") break;
+    if (sources.back().function.starts_with("__libc_start_")) break;
     all.insert(all.end(), sources.begin(), sources.end());
     if (all.back().function == "main") break;
   }
@@ -146,7 +153,7 @@ std::vector<Source> Symbols::SourcesOf(const Stack& stack) {
 
 std::string Symbols::PlaceOf(const Stack& stack) {
   const std::vector<Source> sources = SourcesOf(stack);
-  const auto own = std::ranges::find_if(sources, &Source::IsProgram);
+  const auto own = std::ranges::find_if(sources, &Source::IsCause);
   if (sources.empty()) return "an unknown place";
   return (own != sources.end() ? *own : sources.front()).Brief();
 }

@@ -22,6 +22,8 @@ struct Source {
   std::string Brief() const;
   // Whether it is the program's, and not of libc, rdma-core's libraries or their headers.
   bool IsProgram() const;
+  // The same, and not one of its helpers that only report an error and abort.
+  bool IsCause() const;
 };
 
 // Reads programs' symbols and debug information, each file once.
@@ -29,7 +31,7 @@ class Symbols {
  public:
   // Innermost first, as far as main(), and without uroce's own frames.
   std::vector<Source> SourcesOf(const Stack& stack);
-  // The innermost of the program's own, or else of all, in brief.
+  // The innermost that can be a cause, or else of all, in brief.
   std::string PlaceOf(const Stack& stack);
   // A line for each source.
   std::vector<std::string> LinesOf(const Stack& stack);
