@@ -30,7 +30,8 @@ std::map<std::string, size_t> CountObjects(const Process& process) {
 void Baseline::Add(const Run& run) {
   // One that is cut off has had a server left, and has been watched for a while.
   const roce::Duration lingered = run.cut_off ? run.since_command_ended : roce::Duration();
-  duration = std::max(duration, run.elapsed - lingered);
+  durations.insert(run.elapsed - lingered);
+  duration = *std::next(durations.begin(), std::ssize(durations) / 2);
   for (const auto& [pid, process] : run.trace.processes) {
     if (!process.UsesRdma()) continue;
     if (!process.wait_status || process.asked_to_end || WIFSIGNALED(*process.wait_status)) {

@@ -14,7 +14,8 @@ struct Baseline {
   size_t LeftOver(const std::string& name, const std::string& kind_or_site) const;
   bool IsDaemon(const Process& process) const { return daemons.contains(process.Label()); }
 
-  roce::Duration duration{};
+  std::multiset<roce::Duration> durations;
+  roce::Duration duration{};         // Their median.
   std::set<std::string> daemons;     // The labels of processes that do not end by themselves.
   std::set<std::string> failing;     // The names of those that end with an error.
   std::set<std::string> lines;       // Of the output, as GistOf() gives them.

@@ -166,16 +166,16 @@ void Tracer::OnExiting(pid_t thread) {
 }
 
 Stack Tracer::Sample(const Unwinder& unwinder, pid_t thread) {
-  constexpr int kMaxLooks = 2000;
+  constexpr int kMaxLooks = 20'000;
   constexpr useconds_t kMicrosecondsBetweenLooks = 200;
   const bool traced = Request(PTRACE_INTERRUPT, thread) == 0;
   if (!traced && (Request(PTRACE_SEIZE, thread) != 0 || Request(PTRACE_INTERRUPT, thread) != 0)) {
     return {};
   }
-  // A thread in the midst of vfork() does not stop.
+  // A thread in the midst of vfork() does not stop. Any other only has to get a core.
   int status = 0;
   for (int looks = 0; waitpid(thread, &status, __WALL | WNOHANG) != thread; ++looks) {
-    if (looks == kMaxLooks) return {};
+    if (looks == kMaxLooks || (looks > kMaxLooks / 100 && TaskOf(thread).state == 'D')) return {};
     usleep(kMicrosecondsBetweenLooks);
   }
   Stack stack = WIFSTOPPED(status) ? unwinder.StackOf(thread) : Stack();

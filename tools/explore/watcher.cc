@@ -154,7 +154,7 @@ class Watcher : private Tracer::Listener {
     for (const auto& [thread, stack] : tracer_.StacksOf(process)) {
       Record("thread", process, name, thread.id, FieldsOf(stack));
       // Other runs go on meanwhile, and need the cores.
-      if (thread.state == 'R') setpriority(PRIO_PROCESS, thread.id, PRIO_MAX - 1);
+      if (thread.state == 'R') setpriority(PRIO_PROCESS, thread.id, PRIO_MAX / 2);
     }
   }
 
