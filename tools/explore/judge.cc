@@ -216,8 +216,8 @@ std::optional<Symptom> Judge::Hang(const Run& run) {
   }
   if (hung.empty()) return std::nullopt;
   // One that knows of the trouble keeps the others waiting.
-  std::ranges::stable_partition(hung,
-                                [&run](const Process* process) { return Knows(run, *process); });
+  std::stable_partition(hung.begin(), hung.end(),
+                        [&run](const Process* process) { return Knows(run, *process); });
   const Process& first = *hung.front();
   const auto& threads = first.stall->threads;
   const auto* shown = &threads.front();

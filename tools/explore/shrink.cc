@@ -82,8 +82,10 @@ std::vector<Trial> Shrinker::SpellingsOf(const Trial& trial) const {
     fault.call = call->ordinal;
   }
   std::vector<Trial> spellings = {plain, lax, trial};
-  const auto words = [this](const Trial& spelling) { return parts_.recipe.OptionsFor(spelling); };
-  spellings.erase(std::ranges::unique(spellings, {}, words).begin(), spellings.end());
+  const auto same = [this](const Trial& one, const Trial& other) {
+    return parts_.recipe.OptionsFor(one) == parts_.recipe.OptionsFor(other);
+  };
+  spellings.erase(std::unique(spellings.begin(), spellings.end(), same), spellings.end());
   return spellings;
 }
 

@@ -30,7 +30,7 @@ details p { margin: .4em 0 } figure { margin: 1em 0 } figcaption { font-size: .8
 svg { width: 100%; font: 11.5px ui-monospace, monospace }
 svg text { fill: var(--dim) } svg path { fill: none; stroke: var(--dim) }
 svg .grid { stroke: var(--line) }
-h1 + p { margin: 0; font-size: 1.05em } p { margin: .4em 0 } p, summary { overflow-wrap: anywhere }
+h1 + p { margin-top: 0; font-size: 1.05em } p { margin: .4em 0 } p, summary { overflow-wrap: anywhere }
 pre { font: .85em/1.4 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere;
   margin: .3em 0 .8em; padding: .5em .8em; border-left: 3px solid var(--line) }
 .tiles { display: flex; flex-wrap: wrap; gap: .7em; margin: 1.2em 0 }
@@ -45,7 +45,7 @@ pre { font: .85em/1.4 ui-monospace, monospace; white-space: pre-wrap; overflow-w
 .rest { color: var(--dim); opacity: .35 }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(380px, 100%), 1fr));
   gap: 1.2em 2em; margin: 1em 0 }
-.chart { margin: 0 } .chart figcaption b { color: var(--ink); font-size: 1.1em; margin-right: .3em }
+.charts .chart { margin: 0 } .chart figcaption b { color: var(--ink); font-size: 1.1em; margin-right: .3em }
 .chart svg { display: block; font: 11px system-ui, sans-serif; margin-top: .4em }
 .chart .line { stroke: currentColor; stroke-width: 1.6; stroke-linejoin: round;
   stroke-linecap: round }
