@@ -19,21 +19,21 @@ CHECK_RESULT = '[ "$UROCE_STATUS" != 0 ] || grep -q x "$TMPDIR/result"'
 PLANTED = {
     "unchecked-mr": ([], "crash", "SIGSEGV in uroce::tests::UncheckedMr (setup_bugs.cc:",
                      ["fail=reg_mr"]),
-    "freed-twice": (ci, "crash", "SIGABRT in uroce::tests::FreedTwice", ["fail=create_cq"]),
+    "freed-twice": (soak, "crash", "SIGABRT in uroce::tests::FreedTwice", ["fail=create_cq"]),
     "leak-on-retry": (ci, "leak", "never frees the CQ", ["fail=create_qp"]),
-    "lock-left-held": (ci, "hang", "stuck in uroce::tests::Pool::Close", ["fail=reg_mr"]),
+    "lock-left-held": (soak, "hang", "stuck in uroce::tests::Pool::Close", ["fail=reg_mr"]),
     "unchecked-fallback": (ci, "crash", "UncheckedFallback", ["fail=reg_mr"] * 2),
     "no-rail-left": (ci, "crash", "SIGFPE", ["fail=create_cq"] * 2),
     "use-after-free": (ci, "sanitizer", "heap-use-after-free in", ["fail=alloc_pd"]),
     "heap-leak": (soak, "sanitizer", "memory leaked in", ["fail=alloc_pd"]),
     "ignored-post": (soak, "hang", "End::AwaitAny", ["fail=post_send"]),
     "unchecked-status": (soak, "verify", "--verify exited with 1", [("status=", "qp-error")]),
-    "no-retries": (ci, "failure", "retry counter exceeded", ["loss,op="]),
+    "no-retries": (soak, "failure", "retry counter exceeded", ["loss,op="]),
     "freed-in-flight": (soak, "strict", "freed-while-outstanding", ["fail=post_recv"]),
     "completion-order": (soak, "failure", "the answer came before",
                          [("loss,op=acknowledge", "delay=50ms,op=acknowledge")]),
     "lost-wakeup": (soak, "hang", "LostWakeup", ["pause=50ms,at=req_notify_cq"]),
-    "unacknowledged-event": (ci, "hang", "UnacknowledgedEvent", ["fail=rdma_resolve_route"]),
+    "unacknowledged-event": (soak, "hang", "UnacknowledgedEvent", ["fail=rdma_resolve_route"]),
     "deaf-to-rejection": (soak, "hang", "Endpoint::Next", [("fail=", "kill")]),
 }
 
@@ -137,9 +137,9 @@ def test_shards_share_the_sweep_out(lab, planted):
     assert all(parts) and sorted(parts[0] + parts[1]) == sorted(whole)
 
 
-@ci
-@pytest.mark.parametrize("text", ['timeout 1.1 "$1" lock-left-held; true',
-                                  '"$1" lock-left-held & exit 0'])
+@pytest.mark.parametrize("text", [
+    pytest.param('timeout 1.1 "$1" lock-left-held; true', marks=soak),
+    pytest.param('"$1" lock-left-held & exit 0', marks=ci)])
 def test_a_child_that_hangs_counts_although_the_script_succeeds(lab, planted, text):
     [finding] = explore(lab, "--timeout", "2s", *script(text, planted), status=1)["findings"]
     assert finding["kind"] == "hang" and "Pool::Close" in finding["stacks"][-1]["lines"][-3]
