@@ -66,10 +66,6 @@ void Carrier::Send(uint32_t from, uint32_t to, roce::Bytes bytes, const roce::Pa
   Pump(from);
 }
 
-void Carrier::Sample(Picos until) {
-  while (sampler_.next_due() <= until) sampler_.Take();
-}
-
 // The queue cannot go back once it has looked ahead, so an event marks where to stop.
 bool Carrier::AdvanceTo(Picos time, const Arrival& arrive) {
   arrive_ = &arrive;
@@ -77,11 +73,8 @@ bool Carrier::AdvanceTo(Picos time, const Arrival& arrive) {
   events_.Push(std::max(time, events_.now()), EventKind::kFlowsDue, 0);
   while (!events_.upcoming().empty() || events_.Advance()) {
     const Event event = events_.Pop();
-    if (event.kind == EventKind::kFlowsDue) {
-      if (!empty()) active_until_ = event.time;
-      break;
-    }
-    Sample(active_until_ = event.time);
+    while (sampler_.next_due() <= event.time) sampler_.Take();
+    if (event.kind == EventKind::kFlowsDue) break;
     Dispatch(site_, *this, event, [] {});
   }
   return arrived_;
@@ -117,7 +110,7 @@ uint32_t Carrier::OldestBatch() const {
 }
 
 Result Carrier::ResultSoFar() const {
-  Result result{.end = active_until_, .flows = flows_};
+  Result result{.end = events_.now(), .flows = flows_};
   Sampler(sampler_).Finish(result);
   for (FlowResult& flow : result.flows) flow.goodput = RateOf(flow.delivered, flow.start, flow.end);
   const std::vector<uint64_t> none(flows_.size());

@@ -32,7 +32,7 @@ class Carrier {
   // The first that has a frame on its way, or has not ended.
   uint32_t OldestBatch() const;
 
-  // Up to the last time that it was busy. A flow is all the payload from one host to another.
+  // Up to the time that it has advanced to. A flow is all the payload from one host to another.
   Result ResultSoFar() const;
 
   // For Dispatch().
@@ -44,7 +44,6 @@ class Carrier {
   static constexpr int kSlotBits = 17;
 
   uint8_t TrafficClassOf(const roce::Packet& packet) const;
-  void Sample(Picos until);
 
   const Scenario& scenario_;
   const Picos supply_;
@@ -57,7 +56,6 @@ class Carrier {
   uint64_t delivered_ = 0;
   Sampler sampler_;
   uint32_t batch_ = 0;
-  Picos active_until_{};
   const Arrival* arrive_ = nullptr;
   bool arrived_ = false;
 };

@@ -84,15 +84,15 @@ def test_tcp_and_names_work_between_hosts(cluster):
 
 
 def test_each_host_has_its_own_rdma_cm_ports_and_takes_the_rail_of_the_address(cluster):
-    servers = [cluster.serve(host, 7471, "rping", "-s", "-p", 7471, "-C", 2) for host in (1, 2)]
+    servers = [cluster.serve(host, 7471, "rdma_server", "-p", 7471) for host in (1, 2)]
     status = cluster.engine.uroce("status").stdout
     assert [part.count("listener") for part in status.split("\nhost ")[1:]] == [1, 1, 0]
     assert [len(cluster.sh(host, "rdma res show cm_id").splitlines()) for host in (1, 3)] == [2, 0]
     before = cluster.sent()
-    cluster.run(3, "rping", "-c", "-a", "host2-eth1", "-p", 7471, "-C", 2, "-V")
+    cluster.run(3, "rdma_client", "-s", "host2-eth1", "-p", 7471)
     assert {key for key, sent in cluster.sent().items() if sent > before[key]} == {
         ("host2", "uroce1"), ("host3", "uroce1")}
-    cluster.run(1, "rping", "-c", "-a", "127.0.0.1", "-p", 7471, "-C", 2, "-V")
+    cluster.run(1, "rdma_client", "-s", "127.0.0.1", "-p", 7471)
     for server in servers:
         server.wait()
 
@@ -141,13 +141,13 @@ def test_a_cut_rail_shows_on_one_host_and_spares_the_other_rail(cluster):
 
 
 def test_a_partition_cuts_tcp_and_rdma_cm_silently(cluster):
-    server = cluster.serve(3, 7472, "rping", "-s", "-p", 7472, "-C", 1)
+    server = cluster.serve(3, 7472, "rdma_server", "-p", 7472)
     cluster.fault("partition,host=3")
     assert greeting(cluster, 1, "host2") == "host2"
     assert [greeting(cluster, *way, 0.2) for way in ((1, "host3-eth1"), (3, "host2"))] == [
         "silence", "silence"]
     dropped = cluster.stats()["counters"]["drop_fault"]
-    client = cluster.start(2, "rping", "-c", "-a", "host3", "-p", 7472, "-C", 1)
+    client = cluster.start(2, "rdma_client", "-s", "host3", "-p", 7472)
     wait_until(lambda: cluster.stats()["counters"]["drop_fault"] > dropped, "the request's loss")
     assert client.running
     cluster.fault("clear")

@@ -60,6 +60,8 @@ def test_an_incast_is_paused_without_loss_and_the_report_and_the_page_tell(lab):
     assert {(flow["from"], flow["to"], flow["delivered"]) for flow in report["flows"]} == {
         ("h0", "h2", 4 << 20), ("h1", "h2", 4 << 20)}
     assert report["metrics"]["drops"] == report["metrics"]["retransmitted_packets"] == 0
+    loads = [load for link in report["series"]["links"] for load in link["throughput"]]
+    assert min(loads) >= 0 and max(loads) == pytest.approx(100e9)
     assert "s0 → h2" in (lab.folder / "page.html").read_text()
 
 

@@ -13,12 +13,12 @@ def received(engine):
     return [device["counters"]["rx_payload_bytes"] for device in devices]
 
 
-def rping(server, client, address):
+def exchange(server, client, address):
     """Returns which devices of the server, and of the client, took part."""
     before = [received(engine) for engine in (server, client)]
-    listening = server.start("rping", "-s", "-a", "::", "-p", 7471, "-C", 3)
+    listening = server.start("rdma_server", "-s", "::", "-p", 7471)
     server.uroce("wait", "--port", 7471)
-    finish_pair(listening, client.start("rping", "-c", "-a", address, "-p", 7471, "-C", 3, "-V"))
+    finish_pair(listening, client.start("rdma_client", "-s", address, "-p", 7471))
     return [[device for device, now in enumerate(received(engine)) if now > old[device]]
             for engine, old in zip((server, client), before)]
 
@@ -28,11 +28,11 @@ def test_each_interface_has_a_device_that_outlasts_the_others(lab):
     second = lab.link(a=first.a.host, b=first.b.host)
     server = first.a.engine("--iface", second.a.iface).up()
     client = first.b.engine("--iface", second.b.iface).up()
-    assert rping(server, client, first.a.ipv4) == [[0], [0]]
-    assert rping(server, client, second.a.ipv6) == [[1], [1]]
+    assert exchange(server, client, first.a.ipv4) == [[0], [0]]
+    assert exchange(server, client, second.a.ipv6) == [[1], [1]]
     first.a.host.ip(f"link delete {first.a.iface}")
     wait_until(lambda: "link down" in server.status()["uroce0"], "the link to go down")
-    assert rping(server, client, second.a.ipv4) == [[1], [1]]
+    assert exchange(server, client, second.a.ipv4) == [[1], [1]]
 
 
 @pytest.mark.parametrize("port", ["--iface", "--udp"])
@@ -44,9 +44,9 @@ def test_the_devices_of_one_port_share_its_addresses_out(lab, port):
     link.a.host.ip(f"address add 10.77.1.9/24 dev {link.a.iface}")
     server.up()
     client = link.b.engine().up()
-    assert rping(server, client, link.a.ipv4) == [[0], [0]]
-    assert rping(server, client, "10.77.1.9") == [[1], [0]]
-    assert rping(client, server, link.b.ipv4) == [[0], [0]]
+    assert exchange(server, client, link.a.ipv4) == [[0], [0]]
+    assert exchange(server, client, "10.77.1.9") == [[1], [0]]
+    assert exchange(client, server, link.b.ipv4) == [[0], [0]]
     assert server.gid_index("10.77.1.9") == 1
     guids = server.run("sh", "-c", "cat /sys/class/infiniband/*/node_guid").stdout.split()
     assert len(set(guids)) == 2
