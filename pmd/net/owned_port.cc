@@ -150,8 +150,7 @@ absl::Status OwnedPort::OpenOther(const Settings& settings, EventLoop& loop, Fra
   on_bus_ = !IsVirtualDevice(settings.dpdk);
   interface_index_ = port_->interface_index();
   const bool shared = on_bus_ && interface_index_ != 0;
-  const absl::Status status =
-      shared ? StartShared(settings, loop, pool) : StartAlone(settings, pool);
+  absl::Status status = shared ? StartShared(settings, loop, pool) : StartAlone(settings, pool);
   if (!status.ok()) return status;
   if (UsesDriver(settings, "net_tap")) WakeOn(FindDescriptors(IsTapQueue), loop);
   if (const int fd = port_->interrupt_fd(); fd >= 0) {

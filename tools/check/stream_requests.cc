@@ -350,7 +350,7 @@ void Stream::OnRewind(const Seen& seen, Position position, const Request* earlie
   if (!straggles) {
     last_rewind_ = seen.time;
     if (!now_.tries || now_.tries->first.position != position) {
-      now_.tries = {{position, Place::Of(seen)}};
+      now_.tries = Tries{.first = {position, Place::Of(seen)}};
     }
     ++now_.tries->count;
     now_.tries->newest = now_.newest;

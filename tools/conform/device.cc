@@ -77,7 +77,7 @@ class DeviceFields : public report::TomlFields {
 void ReadFixedQp(DeviceFields& top, Device& device) {
   DeviceFields qp = top.Table("qp", {"number", "peer", "psn"});
   DeviceFields region = top.Table("region", {"address", "length", "rkey"});
-  Device::Fixed& fixed = device.fixed.emplace();
+  Device::Fixed& fixed = device.fixed.emplace(Device::Fixed{});
   Opened& opened = fixed.opened;
   opened.qp = qp.Number24("number");
   fixed.peer_qp = qp.Number24("peer");

@@ -107,7 +107,7 @@ bool IsManagementName(const std::string& name) {
 }
 
 std::string ManagementFields(const std::string& name, bool injected) {
-  const std::string offer = "responder_resources initiator_depth";
+  std::string offer = "responder_resources initiator_depth";
   if (name == "REQ") return offer + (injected ? " service timeout" : " retry_cnt");
   if (name == "REP") return offer;
   if (name == "DREQ") return injected ? "qp" : "";

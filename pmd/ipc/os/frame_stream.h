@@ -82,13 +82,13 @@ class FrameStream {
 
   // Sends and waits until there is a message, a problem, or the deadline.
   std::optional<Message> Await(std::chrono::steady_clock::time_point deadline) {
-    using namespace std::chrono;
+    using std::chrono::milliseconds, std::chrono::steady_clock;
     while (true) {
       // The time comes first, so that being descheduled here cannot hide a message.
-      const auto left = ceil<milliseconds>(deadline - steady_clock::now());
+      const auto left = std::chrono::ceil<milliseconds>(deadline - steady_clock::now());
       Flush();
       const std::optional<Message> message = Take();
-      if (message || !problem_.empty() || left <= 0ms) return message;
+      if (message || !problem_.empty() || left.count() <= 0) return message;
       pollfd waiter{fd(), static_cast<int16_t>(POLLIN | (unsent_.empty() ? 0 : POLLOUT))};
       poll(&waiter, 1, static_cast<int>(left.count()));
     }

@@ -85,7 +85,7 @@ class Session {
  private:
   Reply Open(std::unique_ptr<Bench>& bench, const QpSetup& setup) {
     bench = std::make_unique<Bench>(port_);
-    const Reply reply = bench->Open(setup);
+    Reply reply = bench->Open(setup);
     if (reply.error != 0) bench.reset();
     return reply;
   }
