@@ -102,7 +102,7 @@ struct FieldChange {
 };
 
 std::vector<FieldChange> FieldChanges() {
-  using namespace roce;
+  using roce::kAeth, roce::kAtomicEth, roce::kImmediate, roce::kReth, roce::Psn;
   return {
       {"opcode", 0, [](Recorded& p, uint64_t r) { Change(p.opcode, r >> 63 != 0 ? 5 : 8, r); }},
       {"PSN", 0,

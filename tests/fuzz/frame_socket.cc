@@ -7,7 +7,7 @@
 namespace uroce::fuzz {
 
 bool FuzzFrameSocket(Input input) {
-  using namespace conform;
+  using conform::Command, conform::kCommandNames, conform::ParseRequest, conform::Request;
   int ends[2];
   Require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0, "there is no socket");
   pmd::FrameStream stream{pmd::Descriptor(ends[0])};
