@@ -164,6 +164,26 @@ def test_runs_of_a_server_and_its_client_go_side_by_side(lab, options, client, a
     assert search["runs"] == 6 and not {"missed", "broken"} & set(search["outcomes"])
 
 
+@ci
+def test_a_server_that_the_test_ends_is_judged_by_what_it_has_left(lab):
+    # rping's server keeps the id of a connection that it could not set up, and frees the others.
+    lab.namespace()
+    for process in ("rping:1", "rping:2"):
+        case = lab.folder / "kept" / process / "case.json"
+        case.parent.mkdir(parents=True)
+        case.write_text(json.dumps({"faults": [{
+            "effect": "fail=create_qp", "process": process, "site": "", "call": 1,
+            "verb": "create_qp", "story": "no QP", "hidden": False}]}))
+    (lab.folder / "kept").chmod(0o777)
+    search = explore(lab, "--runs", 2, "--findings", "kept", "--ignore", "hang", *script(
+        """rping -s -P -p 7471 & server=$!
+        uroce wait --port 7471 && timeout 2 rping -c -a 127.0.0.1 -p 7471 -C 1 || failed=1
+        kill $server; exit $failed"""), status=1)
+    [finding] = search["findings"]
+    assert finding["kind"] == "leak" and "never frees the rdma_cm id" in finding["title"]
+    assert finding["cases"] == 1 and "process=rping:1" in finding["command"]
+
+
 def processes_in(folder):
     def is_there(link):
         try:
