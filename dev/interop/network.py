@@ -96,6 +96,8 @@ class Network:
                        f"link set {name} master bridge0 up")
         # Each interface answers ARP only for its own addresses.
         host.run("sysctl", "net.ipv4.conf.all.arp_ignore=1", f"net.ipv6.conf.{name}.accept_dad=0")
+        # The kernel then cuts batches, so that the bridge drops single frames and minds its MTUs.
+        host.run("ethtool", "-K", name, "tx-udp-segmentation", "off")
         host.ip(f"link set {name} up")
         if name != "dpdk":
             host.ip(f"address add {_addresses(name)['ipv4']}/24 dev {name}",
