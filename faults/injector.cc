@@ -20,6 +20,12 @@ bool Has(const Ranges& ranges, uint64_t number) {
 
 bool TakesTime(FaultKind kind) { return kind == kDelay || kind == kJitter || kind == kRate; }
 
+// Whether it stops all frames, whatever came before them.
+bool IsCut(const Fault& fault) {
+  return (fault.kind == kPartition || fault.kind == kLinkDown || fault.kind == kPowerOff) &&
+         fault.probability == 1 && fault.limits.packets.empty() && fault.limits.retries.empty();
+}
+
 bool ConcernsEnds(const Fault& fault, const Route& route, const roce::Envelope& envelope) {
   const FaultLimits& limits = fault.limits;
   const bool from = IsInside(limits, route.from, envelope.source);
@@ -138,6 +144,7 @@ Strikes Injector::Decide(const Route& route, const roce::Packet& packet, roce::T
   Strikes strikes;
   for (Rule& rule : rules_) {
     const Fault& fault = rule.fault;
+    if (route.to_members && fault.kind == kPartition && IsCut(fault)) continue;
     if (!fault.limits.window.IsOpen(now - rule.since) || !ConcernsPacket(fault, route, packet) ||
         !ConcernsEnds(fault, route, packet.envelope) || !IsCounted(rule, frame)) {
       continue;
@@ -147,6 +154,18 @@ Strikes Injector::Decide(const Route& route, const roce::Packet& packet, roce::T
     strikes.push_back({&fault, Mix(draw + frame.place.offset)});
   }
   return strikes;
+}
+
+const Fault* Injector::Separates(const Route& route, const roce::Packet& packet,
+                                 roce::Time now) const {
+  for (const Rule& rule : rules_) {
+    const Fault& fault = rule.fault;
+    if (IsCut(fault) && fault.limits.window.IsOpen(now - rule.since) &&
+        ConcernsPacket(fault, route, packet) && ConcernsEnds(fault, route, packet.envelope)) {
+      return &fault;
+    }
+  }
+  return nullptr;
 }
 
 bool Injector::IsCounted(Rule& rule, const Frame& frame) {

@@ -31,6 +31,7 @@ struct Route {
   End from;
   End to;
   bool sender_can_wait = false;  // It can be held back, as a NIC holds back its QPs.
+  bool to_members = false;       // It goes to a group, and Separates() is asked about each member.
 };
 
 struct Strike {
@@ -51,6 +52,8 @@ class Injector {
   void SetSeed(uint64_t seed) { seed_ = seed; }
 
   Strikes Decide(const Route& route, const roce::Packet& packet, roce::Time now);
+  // The fault that cuts the route's ends off from each other, or null.
+  const Fault* Separates(const Route& route, const roce::Packet& packet, roce::Time now) const;
   void Forget(uint64_t flow);
 
  private:

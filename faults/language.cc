@@ -432,8 +432,7 @@ class SpecParser {
                     ": write decimals with a point, and join several values with +");
     }
     if (!items_.empty()) return Unknown("word", typed, NamesOf(kWords));
-    const Words faults = NamesOf({kWords, kFaultKinds});
-    return StrCat(Unknown("fault", typed, faults), ", of ", absl::StrJoin(faults, ", "));
+    return Unknown("fault", typed, NamesOf({kWords, kFaultKinds}));
   }
 
   uint32_t KindsFor(const Word& word) const {
@@ -542,8 +541,14 @@ absl::StatusOr<Faults> ParseFaults(std::span<const string> specs) {
   return faults;
 }
 
-absl::Status CheckHosts(const Faults& faults, uint32_t hosts) {
+absl::Status CheckHosts(const Faults& faults, uint32_t hosts, uint32_t devices_per_host) {
   for (const Fault& fault : faults) {
+    for (const Range& range : fault.limits.devices) {
+      if (hosts == 0 || range.first < devices_per_host) continue;
+      return absl::InvalidArgumentError(StrCat("'", fault.spec, "' names uroce", range.first,
+                                               ", and a host's last device is uroce",
+                                               devices_per_host - 1));
+    }
     for (const Range& range : fault.limits.hosts) {
       const uint64_t last = range.last == UINT64_MAX ? range.first : range.last;
       if (last <= hosts) continue;

@@ -143,7 +143,8 @@ using Faults = std::vector<Fault>;
 // and gives the column.
 absl::StatusOr<Faults> ParseFaults(std::span<const std::string> specs);
 
-// Refuses a fault that names a host which is not among so many. There are 0 without a cluster.
-absl::Status CheckHosts(const Faults& faults, uint32_t hosts);
+// Refuses a fault that names a host which is not among so many, or a device that the hosts lack.
+// There are 0 hosts without a cluster.
+absl::Status CheckHosts(const Faults& faults, uint32_t hosts, uint32_t devices_per_host);
 
 }  // namespace uroce::faults

@@ -57,6 +57,7 @@ class Stage {
   const Fault& Add(const Fault& fault, roce::Time now) { return injector_.Add(fault, now); }
   // Takes what Add() returned.
   void Remove(const Fault& fault);
+  const Injector& injector() const { return injector_; }
   void ForgetFlow(uint64_t flow) { injector_.Forget(flow); }
   // For a caller that has sent all delayed frames on early. Later ones do not wait behind them.
   void ForgetDelayedFrames();

@@ -66,7 +66,8 @@ absl::Status Serve(const Settings& settings, EventLoop& loop, ControlServer& ser
                    Lifetime& lifetime, const std::function<void()>& on_ready) {
   if (absl::Status status = RaiseDescriptorLimit(); !status.ok()) return status;
   RuntimeFolder::RemoveAbandoned();
-  const std::optional<RuntimeFolder> folder = RuntimeFolder::Create();
+  const std::optional<RuntimeFolder> folder =
+      RuntimeFolder::Create(size_t{settings.hosts.value_or(1)} * settings.devices.value_or(1));
   if (!folder) {
     if (const std::string shortage = FindShortage(); !shortage.empty()) {
       return absl::ResourceExhaustedError("cannot make the engine's folder: " + shortage);

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "pmd/ipc/control/cluster_messages.h"
 #include "pmd/ipc/os/clock.h"
 #include "roce/limits.h"
@@ -18,6 +19,9 @@ constexpr roce::Duration kTick = std::chrono::microseconds(200);
 constexpr roce::Duration kLookInterval = milliseconds(5);
 // A device's link has frames waiting for this long, and so stays full while the engine is away.
 constexpr roce::Duration kSupply = milliseconds(20);
+// A deadlock's frames never arrive. Once there is one, nothing waits for frames any longer than
+// this.
+constexpr roce::Duration kDeadlockPatience = milliseconds(100);
 // So much of the time behind is worth a warning.
 constexpr int kToleratedPercent = 5;
 
@@ -45,6 +49,7 @@ LiveFabric::LiveFabric(const Settings& settings, simulate::LiveScenario scenario
 }
 
 void LiveFabric::Serve(ControlServer& server, Nic& nic) {
+  nic_ = &nic;
   nic.SetFabric(*this);
   server.Handle<DescribeFabric>([this, &nic](Connection& from, auto request, Message&) {
     const absl::StatusOr<std::string> text =
@@ -73,11 +78,30 @@ sim::fabric::Picos LiveFabric::SimulatedAt(roce::Time time) const {
 }
 
 bool LiveFabric::HasRoom(uint32_t from_device, const roce::Packet& packet) const {
-  return carrier_.HasRoom(from_device, packet);
+  return carrier_.HasRoom(from_device, packet) || IsStuck(from_device, packet);
+}
+
+// Such frames are taken and discarded, or the ACK timers' probes would wait behind them for ever.
+bool LiveFabric::IsStuck(uint32_t from_device, const roce::Packet& packet) const {
+  return !deadlock_.empty() && !carrier_.HasRoom(from_device, packet) &&
+         carrier_.HasBeenPausedFor(sim::fabric::Picos(kDeadlockPatience) / slowdown_, from_device,
+                                   packet);
+}
+
+void LiveFabric::LookForDeadlock(roce::Time now) {
+  if (!deadlock_.empty() || now < next_deadlock_search_) return;
+  next_deadlock_search_ = now + kDeadlockPatience;
+  const std::optional<sim::fabric::Deadlock> found = carrier_.LookForDeadlock();
+  if (!found) return;
+  deadlock_ = absl::StrCat("the fabric has a PFC deadlock on priority ", found->priority, ": ",
+                           absl::StrJoin(found->cycle, " → "), " → ", found->cycle.front(),
+                           ". No frame of that priority will cross these links again");
+  nic_->Say({"pfc-deadlock", deadlock_, {{"priority", found->priority}}});
 }
 
 void LiveFabric::Send(uint32_t from_device, uint32_t to_device, roce::Bytes frame,
                       const roce::Packet& packet, uint32_t source_qp) {
+  if (IsStuck(from_device, packet)) return;
   if (carrier_.empty()) {
     const roce::Time now = Now();
     if (!start_) start_ = now;
@@ -88,13 +112,14 @@ void LiveFabric::Send(uint32_t from_device, uint32_t to_device, roce::Bytes fram
 }
 
 void LiveFabric::AfterFramesSoFar(std::function<void()> then) {
-  waiters_.emplace_back(carrier_.EndBatch(), std::move(then));
+  waiters_.push_back({carrier_.EndBatch(), Now(), std::move(then)});
 }
 
 bool LiveFabric::Poll(const Arrival& arrive) {
   if (carrier_.empty() && waiters_.empty()) return false;
   const roce::Time now = Now();
   const bool arrived = carrier_.AdvanceTo(SimulatedAt(now), arrive);
+  LookForDeadlock(now);
   return CallWaiters(now) || arrived;
 }
 
@@ -102,9 +127,12 @@ bool LiveFabric::CallWaiters(roce::Time now) {
   if (waiters_.empty() || (now < next_look_ && !carrier_.empty())) return false;
   next_look_ = now + kLookInterval;
   const size_t before = waiters_.size();
-  for (const uint32_t oldest = carrier_.OldestBatch();
-       !waiters_.empty() && waiters_.front().first < oldest; waiters_.pop_front()) {
-    waiters_.front().second();
+  const uint32_t oldest = carrier_.OldestBatch();
+  const auto is_due = [&](const Waiter& waiter) {
+    return waiter.batch < oldest || (!deadlock_.empty() && now - waiter.since >= kDeadlockPatience);
+  };
+  for (; !waiters_.empty() && is_due(waiters_.front()); waiters_.pop_front()) {
+    waiters_.front().then();
   }
   return waiters_.size() < before;
 }
@@ -133,6 +161,7 @@ std::string LiveFabric::Lag() const {
 std::string LiveFabric::Status() const {
   const std::string lag = Lag();
   std::string text = absl::StrCat(lag.empty() ? "keeps up with the clock" : lag, "\n");
+  if (!deadlock_.empty()) absl::StrAppend(&text, deadlock_, "\n");
   const uint32_t rails = settings_.devices.value_or(1);
   uint32_t device = 0;
   for (const simulate::LiveScenario::Host& host : scenario_.hosts()) {

@@ -31,6 +31,15 @@ class LiveFabric final : public Fabric {
   roce::Time Rest() override;
 
  private:
+  struct Waiter {
+    uint32_t batch;  // Of frames, after which it is called.
+    roce::Time since;
+    std::function<void()> then;
+  };
+
+  // Whether a deadlock keeps the packet from ever leaving its device.
+  bool IsStuck(uint32_t from_device, const roce::Packet& packet) const;
+  void LookForDeadlock(roce::Time now);
   sim::fabric::Picos SimulatedAt(roce::Time time) const;
   bool CallWaiters(roce::Time now);
   // Empty if it has kept up.
@@ -42,9 +51,12 @@ class LiveFabric final : public Fabric {
   const uint32_t slowdown_;
   const simulate::LiveScenario scenario_;
   sim::fabric::Carrier carrier_;
-  std::optional<roce::Time> start_;                                 // Of the first frame.
-  std::deque<std::pair<uint32_t, std::function<void()>>> waiters_;  // Each after a batch of frames.
+  std::optional<roce::Time> start_;  // Of the first frame.
+  std::deque<Waiter> waiters_;
   roce::Time next_look_{};
+  Nic* nic_ = nullptr;
+  roce::Time next_deadlock_search_{};
+  std::string deadlock_;  // In words. Empty while there is none.
 
   std::optional<roce::Time> caught_up_at_;  // Last. Unset while the fabric is empty.
   roce::Duration harmless_lag_{};

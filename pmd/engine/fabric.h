@@ -20,7 +20,7 @@ class Fabric {
   virtual bool HasRoom(uint32_t from_device, const roce::Packet& packet) const = 0;
   virtual void Send(uint32_t from_device, uint32_t to_device, roce::Bytes frame,
                     const roce::Packet& packet, uint32_t source_qp) = 0;
-  // A later Poll() calls back, once all frames sent so far have arrived or been lost.
+  // A later Poll() calls back, once all frames sent so far have arrived, or never will.
   virtual void AfterFramesSoFar(std::function<void()> then) = 0;
   // Catches up with the clock. Returns whether anything arrived or was called back.
   virtual bool Poll(const Arrival& arrive) = 0;

@@ -136,8 +136,9 @@ absl::StatusOr<Specs> FaultService::SpecsAfter(Action action, const Specs& given
                      nearest.empty() ? "" : absl::StrCat(": the nearest is '", nearest, "'")));
   }
   const absl::StatusOr<faults::Faults> parsed = faults::ParseFaults(wanted.faults);
-  const absl::Status status =
-      parsed.ok() ? faults::CheckHosts(*parsed, settings_.hosts.value_or(0)) : parsed.status();
+  const absl::Status status = parsed.ok() ? faults::CheckHosts(*parsed, settings_.hosts.value_or(0),
+                                                               parts_.network.devices_per_host())
+                                          : parsed.status();
   if (!status.ok()) return status;
   return wanted.faults;
 }

@@ -37,7 +37,7 @@ bool Inlets::Poll() {
     const bool pulled = Pull(*inlet);
     moved |= pulled;
     const bool finished = inlet->writer_gone && !pulled && !inlet->held_up &&
-                          !inlet->awaits_fabric && !MustWait(*inlet);
+                          !inlet->awaits_fabric && !MayHaveToWait(*inlet);
     inlet = finished ? inlets_.erase(inlet) : std::next(inlet);
   }
   // Another ring goes first next time, or those at the front would take all the room.
@@ -59,12 +59,13 @@ void Inlets::RequestWakes() {
 bool Inlets::Pull(Inlet& inlet) {
   if (inlet.keeps_room_until != roce::Time() && inlet.keeps_room_until <= Now()) Release(inlet);
   inlet.held_up = inlet.awaits_fabric = false;
-  if (!inlet.ring.Refresh() || MustWait(inlet)) return false;
+  if (!inlet.ring.Refresh()) return false;
+  const bool may_have_to_wait = MayHaveToWait(inlet);
   Lane* peer = processes_.Find(inlet.to);
   size_t taken = 0;
   for (; taken < kMaxBurst; ++taken) {
     const std::optional<Record> record = inlet.ring.Peek();
-    if (!record) break;
+    if (!record || (may_have_to_wait && network_.BackloggedFor(record->bytes))) break;
     inlet.held_up =
         peer != nullptr && !peer->downlink.Fits(record->bytes.size(), kPeerBacklogBytes);
     if (inlet.held_up) break;

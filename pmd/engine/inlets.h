@@ -51,7 +51,7 @@ class Inlets {
     bool awaits_fabric = false;
   };
 
-  bool MustWait(const Inlet& inlet) const {
+  bool MayHaveToWait(const Inlet& inlet) const {
     return inlet.to.process == kEngineId && network_.Backlogged();
   }
   bool Pull(Inlet& inlet);

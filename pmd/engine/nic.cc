@@ -6,6 +6,7 @@
 #include "pmd/engine/fault_service.h"
 #include "pmd/engine/verbs_service.h"
 #include "pmd/engine/xrc_service.h"
+#include "pmd/ipc/control/explanations.h"
 #include "pmd/ipc/os/clock.h"
 
 namespace uroce::pmd {
@@ -126,13 +127,15 @@ struct Nic::Parts : Resources {
   }
 
   bool Poll() {
+    const bool refilled = downlinks.Refill();
     const bool from_processes = inlets.Poll();
-    return frames.Poll() || from_processes;
+    return frames.Poll() || from_processes || refilled;
   }
 
   void Sleep() {
     const Doorbell bell = processes->engine_bell();
     inlets.RequestWakes();
+    downlinks.RequestWakes();
     bell.Arm(Attention::kAnything);
     roce::Time until{};
     if (!Poll()) {
@@ -209,7 +212,10 @@ void Nic::OnFaultsInForce(std::function<void(const faults::Faults&)> listener) {
 void Nic::SetFabric(Fabric& fabric) {
   parts_->frames.SetFabric(&fabric);
   parts_->verbs.SetPace(fabric.pace());
+  parts_->downlinks.HoldWhatDoesNotFit();
 }
+
+void Nic::Say(const roce::Explanation& line) { parts_->verbs.Announce(Pack(line)); }
 
 std::vector<pid_t> Nic::Users() const {
   std::vector<pid_t> users = parts_->cm.Users();

@@ -41,6 +41,8 @@ class Nic {
   void OnFaultsInForce(std::function<void(const faults::Faults&)> listener);
   // Before any process attaches.
   void SetFabric(Fabric& fabric);
+  // Puts a line in the log of each process that has a device open.
+  void Say(const roce::Explanation& line);
   // The processes that have a device or rdma_cm open.
   std::vector<pid_t> Users() const;
   // Totals for the engine and every process that has used it.

@@ -26,10 +26,13 @@ void Steering::Unicast(const Record& frame, const roce::Packet& packet, uint32_t
   if (packet.opcode != roce::kCnpOpcode) parts_.xrc_targets.OnRequest(packet, frame.bytes);
 }
 
-void Steering::Multicast(const Record& frame, const roce::Packet& packet) {
+void Steering::Multicast(const Record& frame, const roce::Packet& packet,
+                         absl::FunctionRef<bool(ProcessId member)> reaches) {
   const MulticastGroups::Members* members = parts_.groups.MembersOf(packet.envelope.destination);
   if (members == nullptr || packet.destination_qp != roce::kMulticastQp) return;
-  for (const LaneId member : *members) parts_.downlinks.DeliverFrame(member, frame, packet);
+  for (const LaneId member : *members) {
+    if (reaches(member.process)) parts_.downlinks.DeliverFrame(member, frame, packet);
+  }
 }
 
 void Steering::NoteResponse(roce::Bytes frame, const roce::Packet& packet, uint32_t source_qp,

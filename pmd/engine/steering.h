@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "absl/functional/function_ref.h"
 #include "pmd/engine/downlinks.h"
 #include "pmd/engine/multicast_groups.h"
 #include "pmd/engine/own_frames.h"
@@ -28,7 +29,8 @@ class Steering {
 
   // In each call, `packet` was parsed from `frame`.
   void Unicast(const Record& frame, const roce::Packet& packet, uint32_t device);
-  void Multicast(const Record& frame, const roce::Packet& packet);
+  void Multicast(const Record& frame, const roce::Packet& packet,
+                 absl::FunctionRef<bool(ProcessId member)> reaches);
   // Takes note of a local QP's response, so that the engine can go on where that QP leaves off.
   void NoteResponse(roce::Bytes frame, const roce::Packet& packet, uint32_t source_qp,
                     bool to_wire);

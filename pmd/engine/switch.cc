@@ -68,7 +68,8 @@ roce::Time Switch::PassLocal(roce::MutableBytes frame, const roce::Packet& packe
       roce::LoadRaw<uint32_t>(frame.last(roce::kIcrcBytes).data()) == 0) {
     roce::SealFrame(frame);
   }
-  SwitchFaults::Way way{source_qp, device};
+  SwitchFaults::Way way{
+      .source_qp = source_qp, .destination_device = device, .to_members = JudgesEachMember(packet)};
   if (source_qp == roce::kManagementQp) {
     way.source_device = parts_.network.OwnerOf(packet.envelope.source);
   }
@@ -151,6 +152,12 @@ std::optional<uint32_t> Switch::DeviceFor(const roce::Packet& packet) const {
   return destination.IsMulticast() ? std::nullopt : parts_.network.OwnerOf(destination);
 }
 
+// A group's members can lie on both sides of a cut between hosts.
+bool Switch::JudgesEachMember(const roce::Packet& packet) const {
+  return parts_.faults.active() && packet.envelope.destination.IsMulticast() &&
+         parts_.network.hosts() > 1;
+}
+
 roce::Time Switch::Pass(roce::Bytes frame, const roce::Packet& packet,
                         const SwitchFaults::Way& way) {
   if (parts_.faults.active()) {
@@ -189,7 +196,11 @@ bool Switch::Dispatch(const Record& frame, const roce::Packet& packet,
                       std::optional<uint32_t> device, bool from_wire) {
   const bool may_leave = parts_.wire.exists() && !from_wire;
   if (packet.envelope.destination.IsMulticast()) {
-    parts_.steering.Multicast(frame, packet);
+    const std::optional<uint32_t> from =
+        JudgesEachMember(packet) ? parts_.network.OwnerOf(packet.envelope.source) : std::nullopt;
+    parts_.steering.Multicast(frame, packet, [&](ProcessId member) {
+      return !from || parts_.faults.Reaches(packet, *from, member);
+    });
   } else if (device) {
     parts_.steering.Unicast(frame, packet, *device);
   } else if (!may_leave) {

@@ -51,6 +51,7 @@ class Switch {
  private:
   bool Parse(roce::Bytes frame, roce::Packet& packet);
   std::optional<uint32_t> DeviceFor(const roce::Packet& packet) const;
+  bool JudgesEachMember(const roce::Packet& packet) const;
   // Takes note of a local QP's frame, and returns DeviceFor() it.
   std::optional<uint32_t> Admit(roce::Bytes frame, const roce::Packet& packet, uint32_t source_qp);
   roce::Time AcceptCopy(roce::MutableBytes frame, uint32_t source_qp);

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "capture_file/marks.h"
 #include "pmd/ipc/os/clock.h"
+#include "pmd/ipc/settings/hosts.h"
 
 namespace uroce::pmd {
 namespace {
@@ -79,7 +80,8 @@ faults::End SwitchFaults::EndOf(uint32_t qp) {
 faults::Route SwitchFaults::RouteOf(const roce::Packet& packet, const Way& way) {
   faults::Route route{.from = {.local = false},
                       .to = {.local = false},
-                      .sender_can_wait = way.source_qp.has_value()};
+                      .sender_can_wait = way.source_qp.has_value(),
+                      .to_members = way.to_members};
   if (way.source_qp) route.from = EndOf(*way.source_qp);
   if (way.source_device) route.from = OnDevice(*way.source_device, route.from);
   if (way.destination_device || !way.source_qp) {
@@ -140,6 +142,20 @@ std::optional<roce::Time> SwitchFaults::Apply(roce::Bytes frame, const roce::Pac
     }
   }
   return fate.sender_waits > roce::Duration() ? now + fate.sender_waits : roce::Time();
+}
+
+bool SwitchFaults::Reaches(roce::Packet packet, uint32_t source_device, ProcessId member) {
+  const Process* process = processes_.Find(member);
+  if (process == nullptr) return false;
+  const uint32_t rail = source_device % processes_.devices_per_host();
+  const faults::Route route{.from = OnDevice(source_device, EndOf(packet.source_qp)),
+                            .to = OnDevice(processes_.DeviceOf(*process, rail), EndOf(*process))};
+  packet.envelope.destination = HostAddress(process->host, rail);
+  const faults::Fault* cut = stage_.injector().Separates(route, packet, Now());
+  if (cut == nullptr) return true;
+  ++strikes(*cut);
+  CountDrop(route);
+  return false;
 }
 
 // A response that waits keeps the requester waiting just as its own request does.

@@ -22,6 +22,7 @@ class SwitchFaults {
     std::optional<uint32_t> source_qp;           // Unset for a frame from the wire.
     std::optional<uint32_t> destination_device;  // Unset for the wire and for multicast.
     std::optional<uint32_t> source_device{};     // Needed only for QP 1, which all devices have.
+    bool to_members = false;  // Reaches() will be asked about each member of its group.
   };
   // What the switch has to know of a frame that has been through the faults.
   struct Label {
@@ -56,6 +57,8 @@ class SwitchFaults {
   // delay line afterwards, and the result says until when its sender should get no room for more.
   std::optional<roce::Time> Apply(roce::Bytes frame, const roce::Packet& packet, const Way& way,
                                   roce::Time now, Capture* capture);
+  // Whether a cluster's multicast frame gets from a device to a member, by that device's rail.
+  bool Reaches(roce::Packet packet, uint32_t source_device, ProcessId member);
   // Call it when the delay line has been emptied early.
   void OnAllReleased();
 

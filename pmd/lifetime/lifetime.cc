@@ -1,5 +1,8 @@
 #include "pmd/lifetime/lifetime.h"
 
+#include <filesystem>
+
+#include "absl/strings/str_cat.h"
 #include "faults/language.h"
 #include "pmd/ipc/control/source_digest.h"
 #include "pmd/ipc/os/clock.h"
@@ -21,6 +24,14 @@ void CopyLogOptions(const Settings& from, Settings& to) {
   to.verbose = from.verbose;
   to.log = from.log;
   to.log_format = from.log_format;
+}
+
+// Only a cluster's hosts lead to the engine from another network namespace.
+bool IsOnAHost(pid_t pid) {
+  std::error_code error;
+  const bool beside_engine = std::filesystem::equivalent(absl::StrCat("/proc/", pid, "/ns/net"),
+                                                         "/proc/self/ns/net", error);
+  return !beside_engine && !error;
 }
 
 }  // namespace
@@ -106,7 +117,7 @@ void Lifetime::OnJoin(Connection& connection, const session::Join& join, Message
     }
     nic_->StartCapture();
     FlushCapture();
-  } else {
+  } else if (!settings_.hosts || !IsOnAHost(connection.pid())) {
     runs_.insert(connection.id());
   }
   Describe(connection);
@@ -144,6 +155,8 @@ bool Lifetime::ShouldLeave() {
     if (!leavers_.empty()) AnswerLeavers({.exits = false});
     return false;
   }
+  // What is left on a cluster's hosts ends with it.
+  if (settings_.hosts) return true;
   if (!nic_->Users().empty()) return false;
   if (nic_->NeededUntil() <= Now()) return true;
   Linger();

@@ -87,6 +87,8 @@ class Network {
   virtual void Transmit(std::span<rte_mbuf*> frames) = 0;
   // Whether the port holds so much back that processes should wait with what they send.
   virtual bool Backlogged() const { return false; }
+  // The same, for only the port that a frame would leave by.
+  virtual bool BackloggedFor(roce::Bytes /*frame*/) const { return Backlogged(); }
   virtual PortFacts Facts() const { return {}; }
   // The time of the protocol's timers. A simulator on the port may drive it.
   virtual const WireClock& clock() const { return kRealClock; }

@@ -188,18 +188,17 @@ bool PortSet::Receive(FrameSink take) {
   return any;
 }
 
-uint32_t PortSet::PortFor(rte_mbuf* frame) const {
+uint32_t PortSet::PortFor(roce::Bytes frame) const {
   roce::Packet packet;
-  if (ports_.size() == 1 || roce::ParseFrame(BytesOf(frame), packet) != roce::ParseResult::kOk)
-    return 0;
+  if (ports_.size() == 1 || roce::ParseFrame(frame, packet) != roce::ParseResult::kOk) return 0;
   return OwnerOf(packet.envelope.source).value_or(0) / devices_per_port_;
 }
 
 void PortSet::Transmit(std::span<rte_mbuf*> frames) {
   while (!frames.empty()) {
-    const uint32_t port = PortFor(frames.front());
+    const uint32_t port = PortFor(BytesOf(frames.front()));
     size_t count = 1;
-    while (count < frames.size() && PortFor(frames[count]) == port) ++count;
+    while (count < frames.size() && PortFor(BytesOf(frames[count])) == port) ++count;
     ports_[port]->Transmit(frames.first(count));
     frames = frames.subspan(count);
   }
@@ -207,6 +206,10 @@ void PortSet::Transmit(std::span<rte_mbuf*> frames) {
 
 bool PortSet::Backlogged() const {
   return std::ranges::any_of(ports_, [](const auto& port) { return port->Backlogged(); });
+}
+
+bool PortSet::BackloggedFor(roce::Bytes frame) const {
+  return ports_[PortFor(frame)]->Backlogged();
 }
 
 // A process has a socket for only one interface, so with several all frames go by way of the

@@ -28,6 +28,7 @@ class PortSet final : public DeviceSet {
   bool Receive(FrameSink take) override;
   void Transmit(std::span<rte_mbuf*> frames) override;
   bool Backlogged() const override;
+  bool BackloggedFor(roce::Bytes frame) const override;
   PortFacts Facts() const override;
   // Only a socket has these, and it is an engine's only port.
   const WireClock& clock() const override { return ports_.front()->clock(); }
@@ -44,7 +45,7 @@ class PortSet final : public DeviceSet {
   // The addresses of each of a port's devices.
   std::vector<std::vector<GidEntry>> Deal(uint32_t port) const;
   Network& PortOf(uint32_t device) const { return *ports_[device / devices_per_port_]; }
-  uint32_t PortFor(rte_mbuf* frame) const;
+  uint32_t PortFor(roce::Bytes frame) const;
   // As its port would have given it.
   Route OnPort(Route route) const;
 

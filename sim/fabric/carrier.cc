@@ -50,6 +50,20 @@ bool Carrier::HasRoom(uint32_t host, const roce::Packet& packet) const {
   return static_cast<double>(waiting) <= std::min(bytes, double{kMostWaitingBytes});
 }
 
+bool Carrier::HasBeenPausedFor(Picos time, uint32_t host, const roce::Packet& packet) const {
+  const uint32_t edge = plan_.graph.Uplink(host);
+  const uint32_t priority = roce::PriorityOf(roce::kNoVlan, TrafficClassOf(packet));
+  return network_.intake(edge, priority).stopping &&
+         network_.ports()[edge].stopped_at[priority] + time <= events_.now();
+}
+
+std::optional<Deadlock> Carrier::LookForDeadlock() const {
+  for (const uint32_t priority : scenario_.switches.lossless) {
+    if (auto found = FindDeadlock(network_, plan_.graph, priority, events_.now())) return found;
+  }
+  return std::nullopt;
+}
+
 void Carrier::Send(uint32_t from, uint32_t to, roce::Bytes bytes, const roce::Packet& packet,
                    uint32_t source_qp) {
   if (bytes.size() > sizeof(FrameBuffer)) return;
@@ -116,10 +130,7 @@ Result Carrier::ResultSoFar() const {
   const std::vector<uint64_t> none(flows_.size());
   result.total = Summarize("total", result.flows, none, {});
   result.workloads = {Summarize("programs", result.flows, none, {})};
-  for (const uint32_t priority : scenario_.switches.lossless) {
-    if (!result.deadlock)
-      result.deadlock = FindDeadlock(network_, plan_.graph, priority, result.end);
-  }
+  result.deadlock = LookForDeadlock();
   return result;
 }
 

@@ -21,6 +21,9 @@ class Carrier {
 
   bool empty() const { return network_.pool().AllReturned(); }
   bool HasRoom(uint32_t host, const roce::Packet& packet) const;
+  // Whether its switch has kept the host's link paused for so long, at the packet's priority.
+  bool HasBeenPausedFor(Picos time, uint32_t host, const roce::Packet& packet) const;
+  std::optional<Deadlock> LookForDeadlock() const;
   // At the time that it has advanced to.
   void Send(uint32_t from, uint32_t to, roce::Bytes bytes, const roce::Packet& packet,
             uint32_t source_qp);

@@ -70,6 +70,12 @@ TEST(FaultLanguage, RefusesWithThePlaceAndTheNearestWord) {
   }
 }
 
+TEST(FaultLanguage, ListsTheFaultsOnlyOnce) {
+  const std::string message(ParseFaults(Specs{"none"}).status().message());
+  ASSERT_NE(message.find("duplicate"), std::string::npos);
+  EXPECT_EQ(message.find("duplicate"), message.rfind("duplicate")) << message;
+}
+
 TEST(FaultLanguage, AWindowOpensAndShuts) {
   const Window window = Parse({"loss,after=2s,for=1s,every=5s"})[0].limits.window;
   roce::Duration age{};

@@ -42,6 +42,12 @@ def cluster(module_lab):
     return made
 
 
+@pytest.fixture
+def faults_cleared(cluster):
+    yield
+    cluster.fault("clear")
+
+
 def greeting(cluster, host, name, patience=30):
     return cluster.run(host, PYTHON, "-c", TCP_CLIENT, name, patience).stdout.strip()
 
@@ -127,7 +133,7 @@ def test_wait_looks_only_at_its_host_and_gives_up(cluster):
     server.close()
 
 
-def test_a_cut_rail_shows_on_one_host_and_spares_the_other_rail(cluster):
+def test_a_cut_rail_shows_on_one_host_and_spares_the_other_rail(cluster, faults_cleared):
     cluster.fault("link-down,host=1,device=0")
     states = "cat /sys/class/infiniband/*/ports/1/state /sys/class/net/eth[01]/carrier"
     assert cluster.sh(1, states).splitlines() == ["1: DOWN", "4: ACTIVE", "0", "1"]
@@ -140,7 +146,7 @@ def test_a_cut_rail_shows_on_one_host_and_spares_the_other_rail(cluster):
     assert greeting(cluster, 2, "host1") == "host1"
 
 
-def test_a_partition_cuts_tcp_and_rdma_cm_silently(cluster):
+def test_a_partition_cuts_tcp_and_rdma_cm_silently(cluster, faults_cleared):
     server = cluster.serve(3, 7472, "rdma_server", "-p", 7472)
     cluster.fault("partition,host=3")
     assert greeting(cluster, 1, "host2") == "host2"
@@ -149,11 +155,45 @@ def test_a_partition_cuts_tcp_and_rdma_cm_silently(cluster):
     dropped = cluster.stats()["counters"]["drop_fault"]
     client = cluster.start(2, "rdma_client", "-s", "host3", "-p", 7472)
     wait_until(lambda: cluster.stats()["counters"]["drop_fault"] > dropped, "the request's loss")
-    assert client.running
+    assert client.running()
     cluster.fault("clear")
     assert greeting(cluster, 1, "host3") == "host3"
     client.wait()
     server.wait()
+
+
+@pytest.mark.ci
+def test_multicast_reaches_only_the_members_on_its_side_of_a_partition(cluster, faults_cleared):
+    cluster.fault("partition,host=1-2")
+    before = cluster.stats()
+    mckey = ["mckey", "-m", "239.7.7.7", "-C", 5, "-b"]
+    near, far = (cluster.start(host, *mckey, f"10.0.0.{host}") for host in (2, 3))
+    cluster.run(1, *mckey, "10.0.0.1", "-s")
+    assert "data transfers complete" in near.wait().stdout
+    assert cluster.stats()["counters"]["drop_fault"] - before["counters"]["drop_fault"] == 5
+    assert far.running()
+    far.close()
+
+
+def test_what_ssh_started_outlives_the_host_that_started_it(lab):
+    cluster = Cluster(lab.local, "--hosts", 2)
+    launcher = cluster.start(1, "sh", "-c", """ssh -f host2 exec rdma_server -p 7471
+                                               ssh host2 exec rdma_server -p 7472""")
+    for port in (7471, 7472):
+        cluster.engine.uroce("wait", "--host", 2, "--port", port)
+    cluster.fault("power-off,host=1")
+    wait_until(lambda: not launcher.running() and "ssh" not in cluster.sh(2, "ps -e"), "ssh's end")
+    for port in (7471, 7472):
+        cluster.run(2, "rdma_client", "-s", "host2", "-p", port)
+
+
+def test_a_running_cluster_decides_what_a_run_may_ask(cluster):
+    run = cluster.engine.uroce("run", "--fault", "loss,host=4", "--", "true", status=125)
+    assert "the last is host3" in run.stderr
+    change = cluster.engine.uroce("fault", "link-down,device=2", status=125)
+    assert "last device is uroce1" in change.stderr
+    # It is linked statically, so only a cluster has any use for it.
+    assert "statically linked" in cluster.engine.run("/sbin/ldconfig", "--version").stderr
 
 
 def test_a_host_that_loses_power_says_no_goodbye(lab):
@@ -170,7 +210,7 @@ def test_a_host_that_loses_power_says_no_goodbye(lab):
     assert [process.wait(None).status for process in doomed] == [-signal.SIGKILL] * 2
     assert "host1 is off" in cluster.run(1, "true", status=125).stderr
     wait_until(lambda: "sleep" not in cluster.sh(2, "ps -e"), "the daemon's end")
-    assert cluster.sh(2, "ss -Htn").startswith("ESTAB") and tcp.running
+    assert cluster.sh(2, "ss -Htn").startswith("ESTAB") and tcp.running()
     assert "DISCONNECT" not in rdma.close().output
     cluster.fault("clear")
     assert cluster.sh(1, "cat /sys/class/infiniband/uroce0/ports/1/state") == "4: ACTIVE\n"
@@ -229,6 +269,7 @@ def test_hwloc_finds_the_devices_where_the_file_puts_them(lab):
     ("--host 1", "", "--host needs a cluster"),
     ("--hosts 2 --udp", "", "a network of its own"),
     ("--hosts 2 --fault loss,host=1-3", "", "the last is host2"),
+    ("--hosts 2 --fault link-down,device=1", "", "last device is uroce0"),
     ("--fault power-off,host=1", "", "only a cluster has hosts"),
     ("--hosts 2 --fault power-off", "", "needs a host"),
     ("--topology f", "[[device]]", "add --hosts"),
@@ -275,10 +316,13 @@ def kill_a_part(lab, part):
             for run in runs for kind in ("net", "pid", "user")]
     namespaces = {os.readlink(f"/proc/self/fd/{fd}") for fd in held}
     assert {engine, keeper} < set(holders_of(namespaces))
+    server = runs[0].children()[0]
     victim = {"engine": engine, "keeper": keeper, "run": runs[0].pid,
               "program": runs[1].children()[0]}.get(part)
     if victim:
         os.kill(victim, signal.SIGKILL)
+    if part == "run":
+        wait_until(lambda: server not in holders_of(namespaces), "the run's program to end")
     if part not in ("engine", "keeper"):
         cluster.engine.down()
     for run in runs:
@@ -312,7 +356,9 @@ def test_a_killed_engine_takes_its_files_along_with_no_run_there_to_help(lab):
 
 def test_a_cluster_for_one_command_ends_what_that_left_running(lab):
     Cluster(lab.local, "--hosts", 1).engine.down()
-    script = f"ssh host2 'setsid sleep 9{os.getpid()} >/dev/null 2>&1 &'; exit 3"
+    script = f"""ssh host2 'setsid sleep 9{os.getpid()} >/dev/null 2>&1 &'
+                 ssh host2 rdma_server -p 7471 & uroce run --host 2 -- rdma_server -p 7472 &
+                 uroce wait --host 2 --port 7471 && uroce wait --host 2 --port 7472 && exit 3"""
     lab.engine("--hosts", 2).run("sh", "-c", script, status=3)
     lab.local.run("pgrep", "-f", f"^sleep 9{os.getpid()}", status=1)
     assert not list(lab.folder.iterdir())

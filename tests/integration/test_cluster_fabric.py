@@ -1,7 +1,9 @@
 """--fabric: stock programs meet a scenario's switches, and fare as `uroce sim` says."""
 
 import json
+import os
 import re
+import signal
 
 import pytest
 
@@ -63,6 +65,39 @@ def test_an_incast_is_paused_without_loss_and_the_report_and_the_page_tell(lab):
     loads = [load for link in report["series"]["links"] for load in link["throughput"]]
     assert min(loads) >= 0 and max(loads) == pytest.approx(100e9)
     assert "s0 → h2" in (lab.folder / "page.html").read_text()
+
+
+@pytest.mark.ci
+def test_a_receiver_that_has_no_core_loses_nothing(lab):
+    (lab.folder / "star.toml").write_text("topology.hosts = 2")
+    cluster = Cluster(lab.local, "--fabric", "star.toml", "--fabric-slowdown", 1000,
+                      "--fabric-set", 'topology.delay="100us"')
+    # The links hold 2.5 MB, which is more than the receiver's ring does.
+    perftest = ["ib_write_bw", "-x", 1, "-F", "-N", "-q", 8, "-n", 32, "-t", 32, "-p", 7000]
+    server = cluster.serve(2, 7000, *perftest)
+    client = cluster.start(1, *perftest, "host2")
+    wait_until(lambda: cluster.sent()["host1", "uroce0"] > 0, "the first frames")
+    os.kill(server.children()[0], signal.SIGSTOP)
+    wait_until(lambda: sum(cluster.stats()["counters"][name] for name in
+                           ("engine_forwarded", "drop_queue_full")) > 500, "2 MB to arrive")
+    os.kill(server.children()[0], signal.SIGCONT)
+    client.wait()
+    counters = cluster.stats()["counters"]
+    assert counters["drop_queue_full"] == counters["retransmitted_packets"] == 0
+
+
+@pytest.mark.ci
+def test_a_deadlock_is_announced_and_requests_run_out_of_retries(lab):
+    cluster = Cluster(lab.local, "--fabric", "deadlock", "--fabric-case", "cycle")
+    perftest = ["ib_write_bw", "-x", 1, "-F", "-N", "-q", 4, "-n", 100000, "-u", 12, "-p", 7000]
+    for host in (1, 2, 3, 4):
+        cluster.serve(host, 7000, *perftest)
+    clients = [cluster.start(host, *perftest, f"host{to}")
+               for host, to in [(1, 4), (2, 1), (3, 2), (4, 3)]]
+    errors = [client.wait(1).stderr for client in clients]
+    assert all("RETRY_EXC_ERR" in text for text in errors), errors
+    assert any("PFC deadlock on priority 3: a → b → c → d → a" in text for text in errors), errors
+    assert "PFC deadlock" in cluster.engine.uroce("status").stdout
 
 
 def test_a_links_losses_are_repaired_and_the_run_prints_the_report(lab):

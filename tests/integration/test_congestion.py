@@ -152,6 +152,23 @@ def test_a_pause_holds_its_priority_alone_for_its_quanta(lab, port):
 
 
 @ci
+def test_a_paused_port_holds_up_no_other(lab):
+    link = slow_link(lab)
+    other = lab.link(a=link.a.host, b=link.b.host)
+    sender = link.a.engine("--iface", other.a.iface).up()
+    receiver = link.b.engine("--iface", other.b.iface).up()
+    pause(lab, link, sender, 0xFFFF)
+    with ThreadPoolExecutor() as pool:
+        command = "ib_write_bw -d uroce0 -x 1 -q 40 -s 32768 -m 1024 -n 8 -u 20"
+        run = pool.submit(receiver.pair, command, sender, other.b.ipv4)
+        wait_until(lambda: sender.counters()["frames_paused"] >= BACKLOG_FRAMES, "a backlog")
+        receiver.pair("ibv_rc_pingpong -d uroce1 -g 1 -n 10", sender, other.b.ipv4)
+        assert receiver.counters()["rx_payload_bytes"] == 10 * 4096
+        pause(lab, link, sender, 0)
+        run.result()
+
+
+@ci
 def test_senders_wait_rather_than_overfill_a_paused_port(lab):
     link = slow_link(lab)
     control = lab.link(a=link.a.host, b=link.b.host)

@@ -146,6 +146,15 @@ def test_data_moves_in_a_cramped_place(lab, mounts):
 
 
 @ci
+@pytest.mark.parametrize("hosts, fits", [(2, True), (32, False)])
+def test_a_cluster_goes_where_there_is_room_for_all_its_hosts(lab, hosts, fits):
+    mounts = "small run 24m && chmod 700 run && export XDG_RUNTIME_DIR=$PWD/run"
+    result = run_with_mounts(lab, mounts, 'uroce run "$@" -- ls run',
+                             lab.engine("--hosts", hosts))
+    assert result.status == 0 and ("uroce-runtime" in result.stdout) == fits, result
+
+
+@ci
 @pytest.mark.parametrize("shm, cause", [
     ("4k && read_only /dev/shm", "set TMPDIR to a writable folder"),
     ("64k", "No space left on device: set TMPDIR"),

@@ -37,7 +37,8 @@ absl::StatusOr<SshRequest> ParseSsh(const std::vector<std::string>& words) {
       continue;
     }
     const size_t valued = word.find_first_of(kOptionsWithValues);
-    request.no_input |= word.find('n') < valued;
+    request.no_input |= word.find_first_of("nf") < valued;
+    request.in_background |= word.find('f') < valued;
     if (valued == word.size() - 1) ++next;
   }
   if (!destination)

@@ -12,10 +12,11 @@ struct SshRequest {
   uint32_t host = 0;
   bool is_own_host = false;  // It named localhost.
   bool no_input = false;
+  bool in_background = false;
   std::string command;  // For a shell. Empty for one that reads its input.
 };
 
-// `words` follow the program's name. Options are skipped, but for -n.
+// `words` follow the program's name. Options are skipped, but for -n and -f.
 absl::StatusOr<SshRequest> ParseSsh(const std::vector<std::string>& words);
 
 }  // namespace uroce::cluster

@@ -60,7 +60,7 @@ int RelaySignalsUntilExit(pid_t child, const sigset_t& signals) {
 }  // namespace
 
 absl::StatusOr<int> RunChild(const std::vector<std::string>& command, const Variables& variables,
-                             const cluster::Host* host) {
+                             const cluster::Host* host, IfKilled if_killed) {
   sigset_t all;
   sigset_t inherited_mask;
   sigfillset(&all);
@@ -74,9 +74,11 @@ absl::StatusOr<int> RunChild(const std::vector<std::string>& command, const Vari
     return absl::UnavailableError(absl::StrCat("cannot start a process: ", pmd::ErrorText(errno)));
   }
   if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    // A parent outside the cluster has no pid there.
-    if (getppid() != parent && (host == nullptr || getppid() != 0)) _exit(kExitFailure);
+    if (if_killed == IfKilled::kChildDies) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      // A parent outside the cluster has no pid there.
+      if (getppid() != parent && (host == nullptr || getppid() != 0)) _exit(kExitFailure);
+    }
     if (const absl::Status entered = host != nullptr ? host->Enter() : absl::OkStatus();
         !entered.ok()) {
       _exit(Fail(entered));

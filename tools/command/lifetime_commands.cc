@@ -48,6 +48,11 @@ absl::Status ConcludeFabric(const Engine& engine) {
   return absl::IsDataLoss(text.status()) ? text.status() : absl::OkStatus();
 }
 
+bool IsRunningCluster(const std::string& name) {
+  const absl::StatusOr<Engine> engine = Engine::Find(name);
+  return engine.ok() && engine->settings().hosts;
+}
+
 absl::Status CheckHost(const pmd::Settings& wanted, std::optional<uint32_t> host) {
   if (!host) return absl::OkStatus();
   if (wanted.hosts && *host >= *wanted.hosts) {
@@ -68,7 +73,7 @@ int Run(const pmd::Settings& wanted, const std::vector<std::string>& command,
   if (const absl::Status status = CheckHost(wanted, host); !status.ok()) return Fail(status);
   if (const absl::Status status = CheckCanLoadProvider(command[0]); !status.ok()) {
     // A host is of use without its devices too, as it is to ping.
-    if (!host && !wanted.hosts) return Fail(status);
+    if (!wanted.hosts && !IsRunningCluster(wanted.name)) return Fail(status);
     Note(status.message());
   }
   // Such a command gets its error before any engine starts, or any output file is made.

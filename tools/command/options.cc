@@ -78,11 +78,15 @@ absl::Status ResolveCluster(pmd::Settings& settings) {
     if (status.ok() && !path.empty()) status = report::CheckWritable(path);
   }
   if (!status.ok()) return status;
-  status = faults::CheckHosts(faults::ParseFaults(settings.faults).value_or(faults::Faults()),
-                              settings.hosts.value_or(0));
-  // A run that joins a cluster need not say --hosts.
-  return !status.ok() && !settings.hosts && Engine::Find(settings.name).ok() ? absl::OkStatus()
-                                                                             : status;
+  const faults::Faults wanted = faults::ParseFaults(settings.faults).value_or(faults::Faults());
+  const auto check_against = [&wanted](const pmd::Settings& cluster) {
+    return faults::CheckHosts(wanted, cluster.hosts.value_or(0), cluster.devices.value_or(1));
+  };
+  status = check_against(settings);
+  if (status.ok()) return status;
+  // A run that joins a cluster need not say --hosts or --devices.
+  const absl::StatusOr<Engine> running = Engine::Find(settings.name);
+  return running.ok() && running->settings().hosts ? check_against(running->settings()) : status;
 }
 
 void Clear(const pmd::Option& option, pmd::Settings& settings) {

@@ -29,14 +29,16 @@ bool IsUsable(std::string_view place) {
          place.find_first_of(kPathListSeparators) == std::string_view::npos;
 }
 
-// Enough for the sysfs tree of the most devices. A file system may report no size at all.
-bool HasRoomForTree(const std::string& place) {
-  constexpr uint64_t kBytes = 16 << 20;
-  constexpr uint64_t kFiles = 4096;
+// A file system may report no size at all.
+bool HasRoomForTree(const std::string& place, size_t devices) {
+  // A device has about 0.7 MB in 240 files.
+  constexpr size_t kLeastDevices = 16;
+  const uint64_t bytes = std::max(devices, kLeastDevices) << 20;
+  const uint64_t files = std::max(devices, kLeastDevices) * 320;
   struct statvfs room {};
   return statvfs(place.c_str(), &room) == 0 &&
-         (room.f_blocks == 0 || room.f_bavail * room.f_frsize >= kBytes) &&
-         (room.f_files == 0 || room.f_favail >= kFiles);
+         (room.f_blocks == 0 || room.f_bavail * room.f_frsize >= bytes) &&
+         (room.f_files == 0 || room.f_favail >= files);
 }
 
 // Whoever could replace a runtime folder would choose the libraries that programs load. Links are
@@ -80,9 +82,11 @@ std::optional<RuntimeFolder> RuntimeFolder::Claim(const std::string& path) {
   return RuntimeFolder(path, std::move(lock));
 }
 
-std::optional<RuntimeFolder> RuntimeFolder::Create() {
+std::optional<RuntimeFolder> RuntimeFolder::Create(size_t devices) {
   std::vector<std::string> places = SafePlaces();
-  std::stable_partition(places.begin(), places.end(), HasRoomForTree);
+  std::stable_partition(places.begin(), places.end(), [devices](const std::string& place) {
+    return HasRoomForTree(place, devices);
+  });
   for (const std::string& place : places) {
     // Until it is locked, a new folder looks abandoned, and another engine may take it.
     for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {

@@ -19,8 +19,8 @@ class RuntimeFolder {
 
   // Where a folder may go, best first.
   static std::vector<std::string> Places();
-  // Makes a folder in the first place that allows it.
-  static std::optional<RuntimeFolder> Create();
+  // Makes a folder in the first place that allows it, and has room for so many devices' files.
+  static std::optional<RuntimeFolder> Create(size_t devices);
   static void RemoveAbandoned();
 
   RuntimeFolder(RuntimeFolder&&) = default;

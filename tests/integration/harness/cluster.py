@@ -18,7 +18,9 @@ class Cluster:
         self.user = user
         self.engine = user.engine()
         result = self.engine.uroce("up", *options, status=None)
-        if "needs user namespaces" in result.stderr:
+        # Another program decides, so that a fault of uroce's own cannot pass for the system's ban.
+        if result.status != 0 and user.run("unshare", "-Urnpmf", "--mount-proc", "true",
+                                           status=None).status != 0:
             pytest.skip(result.stderr.strip())
         assert result.status == 0, result
 
