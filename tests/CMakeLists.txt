@@ -18,6 +18,7 @@ uroce_unit_tests(faults uroce_faults)
 uroce_unit_tests(sim uroce_testbed)
 uroce_unit_tests(pmd uroce_pmd)
 uroce_unit_tests(conform uroce_conform)
+uroce_unit_tests(judge uroce_explore)
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(file ${folders})

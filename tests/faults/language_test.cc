@@ -20,6 +20,12 @@ TEST(FaultLanguage, TakesEachSpellingOfOneFault) {
   EXPECT_NE(Parse({"loss,packet=3"}), Parse({"loss,packet=3-"}));
 }
 
+TEST(FaultLanguage, ListsTheFaultsOnce) {
+  const std::string message(ParseFaults(Specs{"bogus"}).status().message());
+  EXPECT_NE(message.find("blackhole"), std::string::npos);
+  EXPECT_EQ(message.find("blackhole"), message.rfind("blackhole"));
+}
+
 TEST(FaultLanguage, RefusesWithThePlaceAndTheNearestWord) {
   const std::pair<Specs, std::string> cases[] = {
       {{"lsos=1%"}, "'lsos=1%', column 1: unknown fault 'lsos': the nearest is 'loss'"},

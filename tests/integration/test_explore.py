@@ -23,7 +23,7 @@ PLANTED = {
     "leak-on-retry": (ci, "leak", "never frees the CQ", ["fail=create_qp"]),
     "lock-left-held": (soak, "hang", "stuck in uroce::tests::Pool::Close", ["fail=reg_mr"]),
     "unchecked-fallback": (ci, "crash", "UncheckedFallback", ["fail=reg_mr"] * 2),
-    "no-rail-left": (ci, "crash", "SIGFPE", ["fail=create_cq"] * 2),
+    "no-rail-left": (soak, "crash", "SIGFPE", ["fail=create_cq"] * 2),
     "use-after-free": (ci, "sanitizer", "heap-use-after-free in", ["fail=alloc_pd"]),
     "heap-leak": (soak, "sanitizer", "memory leaked in", ["fail=alloc_pd"]),
     "ignored-post": (soak, "hang", "End::AwaitAny", ["fail=post_send"]),
@@ -125,6 +125,83 @@ def test_a_wrong_option_is_refused_before_anything_runs(lab, words, cause):
     assert not (lab.folder / "ran").exists()
 
 
+def keep(lab, *faults):
+    """Has the next search begin with these, which are each an effect, a verb and a process."""
+    for number, (effect, verb, process) in enumerate(faults):
+        case = lab.folder / "kept" / str(number) / "case.json"
+        case.parent.mkdir(parents=True)
+        case.write_text(json.dumps({"faults": [{
+            "effect": effect, "process": process, "site": "", "call": 1, "verb": verb,
+            "story": f"no {verb}", "hidden": False}]}))
+    (lab.folder / "kept").chmod(0o777)
+    return ["--findings", "kept", "--runs", len(faults)]
+
+
+NO_MR = ("fail=reg_mr", "reg_mr", "planted")
+NO_PD = ("fail=alloc_pd", "alloc_pd", "planted")
+
+
+def test_a_search_leaves_the_shell_its_children_and_its_limits(lab, planted):
+    result = lab.local.run("bash", "-c", """
+        exec uroce explore --runs 1 --ignore crash -- sh -c 'ulimit -c $1 && ulimit -c 0 &&
+            "$0" unchecked-mr' "$0" $(ulimit -H -c) > >(cat; echo intact)""", planted)
+    assert result.stdout.startswith("1 run, 0 findings") and result.stdout.endswith("intact\n")
+
+
+@ci
+def test_the_line_of_a_finding_gives_the_test_a_tmpdir(lab, planted):
+    [finding] = explore(lab, *keep(lab, NO_MR), *script(
+        'touch "${TMPDIR:?}/x" && rm "$TMPDIR/x" && "$1" unchecked-mr', planted),
+        status=1)["findings"]
+    line = "mktemp() { echo $PWD; }; unset TMPDIR; " + finding["command"]
+    assert "Segmentation fault" in lab.local.run(
+        "sh", "-c", line, env={"UROCE_NAME": lab.engine().name}, status=139).stderr
+
+
+@ci
+def test_an_ignored_fault_does_not_hide_the_same_symptom_of_another(lab, planted):
+    [finding] = explore(lab, *keep(lab, NO_MR, NO_PD), "--jobs", 1, "--ignore", "no reg_mr",
+                        *script('"$1" unchecked-mr --fixed || kill -SEGV $$', planted),
+                        status=1)["findings"]
+    assert "after no alloc_pd" in finding["title"] and finding["cases"] == 2
+
+
+@ci
+def test_a_check_that_hangs_does_not_lose_the_crash(lab, planted):
+    search = explore(lab, *keep(lab, NO_MR, NO_PD), "--timeout", "1s", "--ignore", "*", "--verify",
+                     '[ $UROCE_STATUS = 0 ] || sleep 100', "--", planted, "unchecked-mr", status=0)
+    assert sorted(finding["title"].split(" after ")[0][:20] for finding in search["ignored"]) == [
+        "--verify did not end", "SIGSEGV in uroce::te"]
+
+
+@ci
+def test_an_interrupted_search_keeps_what_an_earlier_one_has_saved(lab, planted):
+    words = [*keep(lab, NO_MR), *script("""
+        "$1" unchecked-mr && exit
+        [ -e again ] && ! mkdir crashed && echo >shrinking && sleep 100; exit 1""", planted)]
+    folder = lab.folder / explore(lab, *words, status=1)["findings"][0]["folder"]
+    (lab.folder / "again").touch()
+    search = lab.local.start(lab.local.binary, "explore", *words)
+    wait_until((lab.folder / "shrinking").exists, "the search to shrink its finding")
+    search.send_signal(signal.SIGINT)
+    assert "seen once" in search.wait(status=1).stdout
+    assert "(10 of 10 runs)" in (folder / "report.txt").read_text()
+    assert (folder / "capture.pcapng").exists()
+
+
+@pytest.mark.parametrize("program, words, record", [
+    ("planted", "no-retries --fixed", "told"), ("planted-asan", "heap-leak --fixed", "died")])
+def test_the_journal_has_a_dead_device_and_an_unseen_death(lab, program, words, record):
+    spec = {"told": "fatal,at=create_cq", "died": "kill,at=alloc_pd"}[record]
+    journal = lab.folder / "journal"
+    journal.touch()
+    journal.chmod(0o666)
+    lab.engine("--fault", spec).run(lab.built(f"bin/{program}"), *words.split(),
+                                    env={"UROCE_JOURNAL": str(journal)},
+                                    status=1 if record == "told" else -9)
+    assert f"\n{record}\t" in journal.read_text()
+
+
 def specs_of(result):
     return [tuple(attempt["faults"]) for site in result["sites"] for attempt in site["attempts"]]
 
@@ -139,7 +216,7 @@ def test_shards_share_the_sweep_out(lab, planted):
 
 @pytest.mark.parametrize("text", [
     pytest.param('timeout 1.1 "$1" lock-left-held; true', marks=soak),
-    pytest.param('"$1" lock-left-held & exit 0', marks=ci)])
+    pytest.param('"$1" lock-left-held & exit 0', marks=soak)])
 def test_a_child_that_hangs_counts_although_the_script_succeeds(lab, planted, text):
     [finding] = explore(lab, "--timeout", "2s", *script(text, planted), status=1)["findings"]
     assert finding["kind"] == "hang" and "Pool::Close" in finding["stacks"][-1]["lines"][-3]
@@ -164,18 +241,12 @@ def test_runs_of_a_server_and_its_client_go_side_by_side(lab, options, client, a
     assert search["runs"] == 6 and not {"missed", "broken"} & set(search["outcomes"])
 
 
-@ci
+@soak
 def test_a_server_that_the_test_ends_is_judged_by_what_it_has_left(lab):
     # rping's server keeps the id of a connection that it could not set up, and frees the others.
     lab.namespace()
-    for process in ("rping:1", "rping:2"):
-        case = lab.folder / "kept" / process / "case.json"
-        case.parent.mkdir(parents=True)
-        case.write_text(json.dumps({"faults": [{
-            "effect": "fail=create_qp", "process": process, "site": "", "call": 1,
-            "verb": "create_qp", "story": "no QP", "hidden": False}]}))
-    (lab.folder / "kept").chmod(0o777)
-    search = explore(lab, "--runs", 2, "--findings", "kept", "--ignore", "hang", *script(
+    kept = keep(lab, *(("fail=create_qp", "create_qp", f"rping:{number}") for number in (1, 2)))
+    search = explore(lab, *kept, "--ignore", "hang", *script(
         """rping -s -P -p 7471 & server=$!
         uroce wait --port 7471 && timeout 2 rping -c -a 127.0.0.1 -p 7471 -C 1 || failed=1
         kill $server; exit $failed"""), status=1)
@@ -194,7 +265,7 @@ def processes_in(folder):
 
 
 @ci
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_search_keeps_its_findings_and_leaves_no_process(lab, planted, number):
     search = lab.local.start(lab.local.binary, "explore", "--time", "5m", *script(
         'setsid sleep 100 & "$1" unchecked-mr; "$1" lock-left-held', planted))

@@ -31,7 +31,9 @@ std::string CheckLeftovers(const Words& unused, const std::string& subcommand,
     return unused.empty() ? "a subcommand is needed"
                           : absl::StrCat("unknown subcommand '", unused[0], "'");
   }
-  if (runs && command.empty()) return "put a command after `--`, as in `uroce run -- ibv_devinfo`";
+  if (runs && command.empty()) {
+    return absl::StrCat("put a command after `--`, as in `uroce ", subcommand, " -- ibv_devinfo`");
+  }
   if (unused.empty() && (runs || command.empty())) return "";
   return absl::StrCat("unexpected argument '", unused.empty() ? command[0] : unused[0], "'");
 }

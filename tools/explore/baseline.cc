@@ -36,6 +36,7 @@ void Baseline::Add(const Run& run) {
     if (!process.UsesRdma()) continue;
     if (!process.wait_status || process.asked_to_end || WIFSIGNALED(*process.wait_status)) {
       daemons.insert(process.Label());
+      idle_stacks.insert(process.last_stacks.begin(), process.last_stacks.end());
     }
     if (process.wait_status != 0) failing.insert(process.name);
     for (const auto& [what, count] : CountObjects(process)) {

@@ -17,6 +17,7 @@ struct Baseline {
   std::multiset<roce::Duration> durations;
   roce::Duration duration{};         // Their median.
   std::set<std::string> daemons;     // The labels of processes that do not end by themselves.
+  std::set<Stack> idle_stacks;       // Where their threads wait when there is no work.
   std::set<std::string> failing;     // The names of those that end with an error.
   std::set<std::string> lines;       // Of the output, as GistOf() gives them.
   std::set<std::string> signatures;  // Of the symptoms that need no fault.

@@ -69,6 +69,7 @@ constexpr CallInfo kCalls[] = {
     {"rdma_resolve_route", "ENOMEM"},
     {"rdma_connect", "ENOMEM EINVAL", kRaces},
     {"rdma_accept", "EINVAL ENOMEM", kDies | kRaces},
+    {"rdma_reject", "ENOMEM"},
     {"rdma_init_qp_attr", "EINVAL"},
     {"rdma_get_cm_event", "EINTR", kDies | kRaces},
     {"rdma_disconnect", "", kDies | kRaces},

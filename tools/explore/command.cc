@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "roce/units.h"
 #include "tools/explore/formats.h"
+#include "tools/explore/processes.h"
 #include "tools/explore/search.h"
 #include "tools/report/output.h"
 #include "tools/report/text.h"
@@ -101,6 +102,10 @@ int Explore(const Options& options, const pmd::Settings& settings,
             const std::vector<std::string>& command) {
   const absl::StatusOr<Terms> terms = TermsOf(options, settings, command);
   if (!terms.ok()) return report::CannotJudge(terms.status(), options.json);
+  // The search ends all its descendants.
+  if (const absl::Status left = LeaveChildrenBehind(); !left.ok()) {
+    return report::CannotJudge(left, options.json);
+  }
   absl::StatusOr<Result> result = Search(*terms);
   if (!result.ok()) {
     const std::string why(result.status().message());

@@ -77,13 +77,18 @@ absl::StatusOr<SavedFindings> ReadFindings(const std::string& folder) {
   return saved;
 }
 
-absl::Status SaveFinding(const std::string& folder, const std::string& capture, Finding& finding) {
+absl::Status SaveFinding(const std::string& folder, const std::string& capture, bool is_whole,
+                         Finding& finding) {
   namespace fs = std::filesystem;
   const fs::path own = fs::path(folder) / finding.id;
   std::error_code error;
   fs::create_directories(own, error);
   finding.folder = own;
   const fs::path kept = own / "capture.pcapng";
+  if (!is_whole && fs::exists(own / "report.txt", error)) {
+    finding.has_capture = fs::exists(kept, error);
+    return absl::OkStatus();
+  }
   fs::remove(kept, error);
   finding.has_capture = !capture.empty() && fs::copy_file(capture, kept, error);
   absl::Status status = report::WriteFile(own / kCaseFile, CaseToJson(finding.faults));

@@ -15,6 +15,8 @@ struct SavedFindings {
 absl::StatusOr<SavedFindings> ReadFindings(const std::string& folder);
 
 // Sets the finding's `folder` and `has_capture`. `capture` may be empty.
-absl::Status SaveFinding(const std::string& folder, const std::string& capture, Finding& finding);
+// Unless it `is_whole`, what an earlier search has saved of it stays.
+absl::Status SaveFinding(const std::string& folder, const std::string& capture, bool is_whole,
+                         Finding& finding);
 
 }  // namespace uroce::explore

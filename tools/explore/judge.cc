@@ -17,11 +17,18 @@ constexpr size_t kMaxQuotedLetters = 100;
 constexpr size_t kMaxReportLines = 120;
 constexpr size_t kMaxLeaksShown = 8;
 
+bool HasFailedCall(const Run& run, const Process& process) {
+  return std::ranges::any_of(run.trial.faults, [&](const Injection& fault) {
+    return fault.effect.starts_with("fail=") && StruckCall(process, fault) != nullptr;
+  });
+}
+
 // Whether it has heard of the trouble, from a call that failed, a completion or an event.
 bool Knows(const Run& run, const Process& process) {
-  return process.was_told || std::ranges::any_of(run.trial.faults, [&](const Injection& fault) {
-           return fault.effect.starts_with("fail=") && StruckCall(process, fault) != nullptr;
-         });
+  // The journal does not say when a fault of packets strikes.
+  const bool of_calls = std::ranges::all_of(run.trial.faults, &Injection::call);
+  return (of_calls ? process.was_told_after_strike : process.was_told) ||
+         HasFailedCall(run, process);
 }
 
 bool AllStruck(const Run& run) {
@@ -31,10 +38,21 @@ bool AllStruck(const Run& run) {
   });
 }
 
+// The lines of each report in a file. Some sanitizers carry on after one.
+std::vector<std::vector<std::string>> ReportsIn(const std::string& file) {
+  std::vector<std::vector<std::string>> reports;
+  std::vector<std::string> lines;
+  for (const absl::string_view line : absl::StrSplit(file, '\n', absl::SkipEmpty())) {
+    lines.emplace_back(line);
+    if (absl::StartsWith(line, "SUMMARY: ")) reports.push_back(std::exchange(lines, {}));
+  }
+  if (!reports.empty()) reports.back().insert(reports.back().end(), lines.begin(), lines.end());
+  return reports;
+}
+
 // The report's own summary, and its first frame outside the sanitizer.
-Symptom SymptomOfReport(const std::string& report) {
+Symptom SymptomOfReport(std::vector<std::string> lines) {
   Symptom symptom{.kind = "sanitizer"};
-  std::vector<std::string> lines = absl::StrSplit(report, '\n', absl::SkipEmpty());
   std::string frame;
   for (const std::string& line : lines) {
     const size_t in = line.find(" in ");
@@ -47,7 +65,6 @@ Symptom SymptomOfReport(const std::string& report) {
     }
     if (symptom.title.empty() && line.starts_with("SUMMARY: ")) symptom.title = line.substr(9);
   }
-  if (symptom.title.empty()) return symptom;
   const std::vector<std::string> words = absl::StrSplit(symptom.title, ' ');
   if (absl::StrContains(symptom.title, "leaked")) {
     symptom.title = "LeakSanitizer: memory leaked in " + frame;
@@ -80,21 +97,20 @@ Verdict Judge::Of(const Run& run) {
   const Trace& trace = run.trace;
   if (!trace.done) return {Outcome::kBroken};
   std::vector<Symptom> symptoms = Mishaps(run);
-  const auto is_old = [this](const Symptom& symptom) {
-    return baseline_.signatures.contains(StrCat(symptom.kind, " ", symptom.signature));
-  };
-  std::erase_if(symptoms, is_old);
+  std::erase_if(symptoms, [this](const Symptom& symptom) { return IsOld(symptom); });
   // Each of these is apt to bring the later ones with it.
   const auto add = [&](std::optional<Symptom> symptom) {
-    if (symptom && symptoms.empty() && !is_old(*symptom)) symptoms.push_back(*std::move(symptom));
+    if (symptom && symptoms.empty() && !IsOld(*symptom)) symptoms.push_back(*std::move(symptom));
   };
   add(Hang(run));
   if (trace.verify_status.value_or(0) != 0) {
     const std::string line = FirstNewLine(run.verify_output);
+    const std::string end =
+        run.verify_timed_out ? "did not end" : DescribeEnd(*trace.verify_status);
     add(Symptom{
         "verify",
-        GistOf(line),
-        StrCat("--verify ", DescribeEnd(*trace.verify_status), line.empty() ? "" : ": ", line),
+        run.verify_timed_out ? end : GistOf(line),
+        StrCat("--verify ", end, line.empty() ? "" : ": ", line),
         "",
         {{"The output of --verify", absl::StrSplit(run.verify_output, '\n', absl::SkipEmpty())}}});
   }
@@ -108,20 +124,27 @@ Verdict Judge::Of(const Run& run) {
   return {*trace.wait_status == 0 ? Outcome::kPassed : Outcome::kErrorExit};
 }
 
+bool Judge::IsOld(const Symptom& symptom) const {
+  return baseline_.signatures.contains(StrCat(symptom.kind, " ", symptom.signature));
+}
+
 std::vector<Symptom> Judge::Mishaps(const Run& run) {
   std::vector<Symptom> symptoms;
   std::set<pid_t> reported;
-  for (const auto& [pid, report] : run.sanitizer_reports) {
-    Symptom symptom = SymptomOfReport(report);
+  for (const auto& [pid, file] : run.sanitizer_reports) {
     const auto process = run.trace.processes.find(pid);
     const bool known = process != run.trace.processes.end();
-    // What a process that gives up leaves to the kernel is no leak.
-    const bool excused =
-        symptom.title.starts_with("LeakSanitizer") && (!known || !process->second.exited_well);
-    if (symptom.title.empty() || excused) continue;
-    if (known) symptom.process = process->second.name;
-    symptoms.push_back(std::move(symptom));
-    reported.insert(pid);
+    std::set<std::string> seen;
+    for (const std::vector<std::string>& report : ReportsIn(file)) {
+      Symptom symptom = SymptomOfReport(report);
+      // What a process that gives up leaves to the kernel is no leak.
+      const bool excused =
+          symptom.title.starts_with("LeakSanitizer") && (!known || !process->second.exited_well);
+      if (excused || IsOld(symptom) || !seen.insert(symptom.signature).second) continue;
+      if (known) symptom.process = process->second.name;
+      symptoms.push_back(std::move(symptom));
+      reported.insert(pid);
+    }
   }
   for (const Mishap& crash : run.trace.crashes) {
     if (reported.contains(crash.pid)) continue;
@@ -166,7 +189,10 @@ bool Judge::IsHung(const Run& run, const Process& process) {
   if (!process.UsesRdma() || !process.stall) return false;
   const Stall& stall = *process.stall;
   if (std::ranges::any_of(stall.threads, [this](const auto& thread) {
-        return IsIn(thread.second, {"_destroy_", "mutex_lock"});
+        // Idle workers may queue on a mutex while one of them waits for work.
+        return IsIn(thread.second, {"_destroy_"}) ||
+               (IsIn(thread.second, {"mutex_lock"}) &&
+                !baseline_.idle_stacks.contains(thread.second));
       })) {
     return true;
   }
@@ -246,8 +272,10 @@ std::optional<Symptom> Judge::Leak(const Run& run, const Process& process) {
   if (baseline_.IsDaemon(process)) {
     const bool served_on = !process.wait_status || process.asked_to_end;
     // It rightly keeps a connection until it hears that its peer has gone.
-    if (!served_on || (process.HasEngaged("QP") && !Knows(run, process))) return std::nullopt;
-  } else if (process.wait_status != 0 || !(process.carried_on || AreHidden(run.trial.faults))) {
+    const bool has_heard = process.unheeded_news > 0 || HasFailedCall(run, process);
+    if (!served_on || (process.HasEngaged("QP") && !has_heard)) return std::nullopt;
+  } else if ((process.wait_status != 0 && !process.exited_well) ||
+             !(process.carried_on || AreHidden(run.trial.faults))) {
     return std::nullopt;
   }
   std::map<std::string, size_t> counts = CountObjects(process);

@@ -45,6 +45,7 @@ class Judge {
   std::string StallOf(const Run& run);
 
  private:
+  bool IsOld(const Symptom& symptom) const;
   std::vector<Symptom> Mishaps(const Run& run);
   std::optional<Symptom> Hang(const Run& run);
   std::optional<Symptom> Leak(const Run& run, const Process& process);

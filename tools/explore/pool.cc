@@ -27,11 +27,15 @@ namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
 constexpr std::chrono::milliseconds kStepTime(20);
-// For a run whose time is up to finish, with its `--verify`.
+// For a run whose time is up to take the next step.
 constexpr std::chrono::seconds kTimeToFinish(30);
 constexpr std::chrono::seconds kTimeToLeave(6);
 constexpr size_t kIdleRunsForAJob = 8;
 constexpr std::streamoff kMaxKeptBytes = 256 << 10;
+// The time of a run's $TMPDIR until a file is made there.
+fs::file_time_type Untouched() {
+  return std::chrono::file_clock::from_sys(std::chrono::sys_seconds());
+}
 
 // Its end, if it is long.
 std::string ReadKeptPart(const std::string& path) {
@@ -123,7 +127,6 @@ Pool::Pool(const Recipe& recipe, Policy& policy) : recipe_(recipe), policy_(poli
     sigaction(signal, nullptr, &action);
     if (signal != SIGHUP || action.sa_handler != SIG_IGN) sigaddset(&signals_, signal);
   }
-  std::signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &signals_, &inherited_mask_);
   // Engines are nobody's children.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -152,7 +155,8 @@ Words Pool::WordsFor(const Run& run) {
   namespace strict = verbs_provider::strict;
   std::error_code error;
   const std::string self = fs::read_symlink("/proc/self/exe", error);
-  Words words = {self, "run", "--name", absl::StrCat("explore-", getpid(), "-", ++runs_started_)};
+  // The parent is the process that the user has started.
+  Words words = {self, "run", "--name", absl::StrCat("explore-", getppid(), "-", ++runs_started_)};
   const auto add = [&words](const Words& more) {
     words.insert(words.end(), more.begin(), more.end());
   };
@@ -181,6 +185,7 @@ absl::Status Pool::Start(const Trial& trial, std::function<void(const RunPointer
   run.folder = std::make_unique<ScratchFolder>(parent.empty() ? "/tmp" : parent);
   const std::string& folder = run.folder->path();
   if (!folder.empty() && mkdir((folder + "/tmp").c_str(), 0700) == 0) {
+    fs::last_write_time(folder + "/tmp", Untouched(), error);
     active.journal =
         pmd::Descriptor(open((folder + "/journal").c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
   }
@@ -203,6 +208,7 @@ absl::Status Pool::Start(const Trial& trial, std::function<void(const RunPointer
 void Pool::Update(Active& active) {
   Run& run = *active.run;
   const bool had_ended = run.trace.wait_status && !run.trace.finishing;
+  const bool was_finishing = run.trace.finishing;
   std::array<char, 1 << 16> block;
   for (ssize_t size = 0; (size = read(active.journal.get(), block.data(), block.size())) > 0;) {
     run.trace.Read({block.data(), static_cast<size_t>(size)});
@@ -210,6 +216,8 @@ void Pool::Update(Active& active) {
   const roce::Duration step = pmd::Now() - active.started - run.elapsed;
   run.elapsed += step;
   if (had_ended) run.since_command_ended += step;
+  if (was_finishing) run.finishing_for += step;
+  if (run.trace.finishing && !was_finishing) active.deadline = roce::kNever;
   run.stalled_for = run.trace.stalled ? run.stalled_for + step : roce::Duration();
 }
 
@@ -223,6 +231,9 @@ void Pool::Step() {
     Active ended = std::move(*found);
     active_.erase(found);
     Update(ended);
+    std::error_code error;
+    tmpdir_is_used_ |=
+        fs::last_write_time(ended.run->folder->path() + "/tmp", error) != Untouched();
     Collect(*ended.run);
     ended.on_end(ended.run);
   }
@@ -232,6 +243,10 @@ void Pool::Step() {
     const bool timed_out = policy_.HasTimedOut(run);
     if (timed_out) active.deadline = std::min(active.deadline, pmd::Now() + kTimeToFinish);
     if (pmd::Now() > active.deadline) kill(active.pid, SIGKILL);
+    if (timed_out && run.trace.finishing && !run.trace.verify_status && !recipe_.verify.empty() &&
+        !std::exchange(run.verify_timed_out, true)) {
+      kill(active.pid, SIGTERM);
+    }
     if (run.cut_off || run.trace.finishing || !(timed_out || policy_.IsOver(run))) continue;
     run.cut_off = true;
     run.timed_out = timed_out;

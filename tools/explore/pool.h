@@ -38,8 +38,10 @@ struct Run {
   roce::Duration elapsed{};
   roce::Duration since_command_ended{};
   roce::Duration stalled_for{};
+  roce::Duration finishing_for{};  // That is mostly --verify.
   bool cut_off = false;
   bool timed_out = false;  // It was cut off only when all its time was up.
+  bool verify_timed_out = false;
 
   // These are there once it has ended.
   std::string output;
@@ -85,6 +87,8 @@ class Pool {
   bool empty() const { return active_.empty(); }
   // Whether a signal has asked this process to end.
   bool interrupted() const { return interrupted_; }
+  // Whether any run has made a file in its $TMPDIR.
+  bool tmpdir_is_used() const { return tmpdir_is_used_; }
 
   absl::Status Start(const Trial& trial, std::function<void(const RunPointer&)> on_end);
   // Waits for a moment, and deals with what the runs have done.
@@ -108,6 +112,7 @@ class Pool {
   size_t jobs_ = 1;
   bool isolated_ = false;
   bool interrupted_ = false;
+  bool tmpdir_is_used_ = false;
   uint64_t runs_started_ = 0;
   sigset_t signals_{};
   sigset_t inherited_mask_{};

@@ -1,13 +1,17 @@
 #include "tools/explore/processes.h"
 
 #include <elfutils/libdwfl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 
 #include "absl/strings/str_cat.h"
+#include "pmd/ipc/os/shortage.h"
 
 namespace uroce::explore {
 namespace {
@@ -74,6 +78,30 @@ std::vector<Task> Descendants() {
   }
   found.erase(found.begin());
   return found;
+}
+
+absl::Status LeaveChildrenBehind() {
+  sigset_t signals;
+  sigset_t inherited;
+  sigemptyset(&signals);
+  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) sigaddset(&signals, signal);
+  std::signal(SIGCHLD, SIG_DFL);
+  sigprocmask(SIG_BLOCK, &signals, &inherited);
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) return absl::UnavailableError("cannot start a process: " + pmd::ErrorText(errno));
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(1);
+    sigprocmask(SIG_SETMASK, &inherited, nullptr);
+    return absl::OkStatus();
+  }
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    const int signal = sigwaitinfo(&signals, nullptr);
+    if (signal > 0 && signal != SIGCHLD) kill(child, signal);
+  }
+  _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
 }
 
 Unwinder::Unwinder(pid_t thread) {

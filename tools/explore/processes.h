@@ -4,11 +4,12 @@
 
 #include <memory>
 
+#include "absl/status/status.h"
 #include "tools/explore/stack.h"
 
 struct Dwfl;
 
-// What /proc says of other processes.
+// Other processes, as /proc shows them.
 namespace uroce::explore {
 
 struct Task {
@@ -24,6 +25,10 @@ Task TaskOf(pid_t thread);
 std::vector<Task> ThreadsOf(pid_t process);
 // Of this process. Zombies count.
 std::vector<Task> Descendants();
+
+// Carries on in a child, which has none of the children that this process may have inherited
+// through exec. The parent only passes signals on, and ends as the child does.
+absl::Status LeaveChildrenBehind();
 
 // Reads the stacks of threads that this one traces, and has stopped.
 class Unwinder {

@@ -40,6 +40,10 @@ bool Runner::IsIdle(const Run& run) {
 }
 
 bool Runner::HasTimedOut(const Run& run) {
+  if (run.trace.finishing) {
+    return run.finishing_for >
+           learning_limit_.value_or(kSlowdown * baseline_.duration + timeout_) + kStallTime;
+  }
   if (!learning_limit_) return run.elapsed > kSlowdown * baseline_.duration + timeout_;
   return run.elapsed > *learning_limit_ || run.stalled_for > kSlowdown * timeout_;
 }

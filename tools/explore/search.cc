@@ -79,8 +79,10 @@ class Searcher {
                           *run);
       }
       for (const Symptom& symptom : judge_.Of(*run).symptoms) {
-        if (symptom.kind == "crash" || symptom.kind == "verify")
-          return WithOutput(symptom.title, *run);
+        // The title may quote a line of the output.
+        if (symptom.kind == "verify")
+          return WithOutput(symptom.title.substr(0, symptom.title.find(':')), *run);
+        if (symptom.kind == "crash") return WithOutput(symptom.title, *run);
       }
       if (*trace.wait_status != 0) return WithOutput("it " + DescribeEnd(*trace.wait_status), *run);
     }
@@ -96,13 +98,16 @@ class Searcher {
     bool together = !terms_.has_wire;
     pool.SetIsolated(together);
     std::vector<RunPointer> runs = runner_.Repeat(clean, 1);
-    if (together && !CheckClean(runs).empty()) {
+    if (const std::string problem = CheckClean(runs); together && !problem.empty()) {
       pool.SetIsolated(together = false);
       runs = runner_.Repeat(clean, 1);
       if (runner_.status().ok() && CheckClean(runs).empty()) {
-        Say("the command did not work in a network namespace of its own, so runs take turns");
+        Say("the command failed with no fault in a network namespace of its own, and passed "
+            "outside it, so runs take turns: " +
+            problem);
       }
     }
+    if (!runner_.status().ok()) return runner_.status();
     if (const std::string problem = CheckClean(runs); !problem.empty()) {
       return absl::FailedPreconditionError(
           "the command fails with no fault, so it is not explored: " + problem);
@@ -110,11 +115,13 @@ class Searcher {
     together &= terms_.jobs > 1;
     pool.SetJobs(together ? terms_.jobs : 1);
     std::vector<RunPointer> more = runner_.Repeat(clean, kMoreCleanRuns);
-    if (together && !CheckClean(more).empty()) {
+    if (const std::string problem = CheckClean(more); together && !problem.empty()) {
       pool.SetJobs(1);
       more = runner_.Repeat(clean, 2 * kMoreCleanRuns);
-      if (runner_.status().ok() && CheckClean(more).empty())
-        Say("runs that go side by side fail, so they take turns");
+      if (runner_.status().ok() && CheckClean(more).empty()) {
+        Say("runs with no fault failed side by side, and passed alone, so they take turns: " +
+            problem);
+      }
     }
     if (const std::string problem = CheckClean(more); !problem.empty()) {
       return absl::FailedPreconditionError(
@@ -144,7 +151,7 @@ class Searcher {
 
   std::optional<Plan::Case> NextCase() {
     if (started_ >= terms_.runs.value_or(SIZE_MAX) || result_.findings.size() >= kMaxFindings ||
-        (Elapsed() >= terms_.time.value_or(kDefaultTime) && started_ > 0)) {
+        (Elapsed() >= TimeLimit() && started_ > 0)) {
       return std::nullopt;
     }
     if (std::optional<Plan::Case> next = plan_.NextOfSweep()) return next;
@@ -182,10 +189,7 @@ class Searcher {
     for (const Symptom& symptom : verdict.symptoms) {
       if (attempt != nullptr && attempt->signature.empty()) attempt->signature = symptom.signature;
       ++cases_[symptom.signature];
-      if (open_.contains(symptom.signature) || ++tries_[symptom.signature] > kMaxTriesOfASymptom)
-        continue;
-      open_.insert(symptom.signature);
-      suspects_.push_back({run, symptom});
+      if (!closed_.contains(symptom.signature)) suspects_.push_back({run, symptom});
     }
   }
 
@@ -199,30 +203,50 @@ class Searcher {
   void LookIntoSuspect() {
     const Suspect suspect = std::move(suspects_.front());
     suspects_.pop_front();
+    const std::string& signature = suspect.symptom.signature;
+    // One symptom may have several causes, of which the user ignores only some.
+    std::set<std::string> causes;
+    for (const Injection& fault : suspect.run->trial.faults) {
+      causes.insert(fault.verb.empty() ? fault.effect : fault.verb);
+    }
+    std::set<std::string>& ignored = ignored_causes_[signature];
+    if (closed_.contains(signature) ||
+        std::ranges::any_of(causes, [&](const auto& cause) { return ignored.contains(cause); })) {
+      return;
+    }
     Shrinker shrinker({terms_.recipe, runner_, judge_, symbols_}, suspect.run, suspect.symptom);
     // A known finding is not worth the runs.
     const bool known = IsIgnored(shrinker.ToFinding());
-    if (!known) shrinker.Shrink();
+    if (!known) {
+      if (++tries_[signature] == kMaxTriesOfASymptom) closed_.insert(signature);
+      shrinker.Shrink();
+    }
     if (!shrinker.IsReal()) {
       ++result_.unrepeated;
-      open_.erase(suspect.symptom.signature);
       return;
     }
+    std::erase_if(result_.findings,
+                  [&](const Finding& older) { return older.symptom.signature == signature; });
     Finding& finding = result_.findings.emplace_back(shrinker.ToFinding());
     finding.ignored = known || IsIgnored(finding);
-    if (finding.ignored) return;
-    status_.Update(SaveFinding(terms_.folder, shrinker.CapturePath(), finding));
+    if (finding.ignored) return ignored.merge(causes);
+    closed_.insert(signature);
+    status_.Update(
+        SaveFinding(terms_.folder, shrinker.CapturePath(), runner_.status().ok(), finding));
     Say("found " + finding.Headline());
   }
 
   roce::Duration Elapsed() const { return pmd::Now() - start_; }
+  roce::Duration TimeLimit() const {
+    return terms_.time.value_or(terms_.runs ? roce::Duration::max() : roce::Duration(kDefaultTime));
+  }
 
   void ShowProgress() {
     const auto share = [](auto part, auto whole) {
       return static_cast<double>(part) / static_cast<double>(whole);
     };
     const size_t sweep = started_ - combinations_ + plan_.sweep_left();
-    double done = share(Elapsed().count(), terms_.time.value_or(kDefaultTime).count());
+    double done = share(Elapsed().count(), TimeLimit().count());
     if (terms_.runs || !terms_.time) {
       const size_t planned = terms_.runs.value_or(sweep + sweep / kSweepRunsForACombination + 1);
       done = std::max(done, share(result_.runs, planned));
@@ -234,6 +258,10 @@ class Searcher {
   absl::StatusOr<Result> Conclude() {
     status_.Update(runner_.status());
     result_.interrupted = !status_.ok();
+    if (absl::IsCancelled(status_) && result_.CountUnignored() == 0) {
+      return absl::CancelledError(StrCat(status_.message(), " after ",
+                                         report::Count(result_.runs, "run"), " with no finding"));
+    }
     if (!status_.ok() && result_.CountUnignored() == 0) return status_;
     if (!status_.ok() && !absl::IsCancelled(status_)) Say(std::string(status_.message()));
     if (result_.runs >= kMaxBrokenRunsInARow &&
@@ -265,8 +293,9 @@ class Searcher {
   size_t combinations_ = 0;
   size_t broken_in_a_row_ = 0;
   std::deque<Suspect> suspects_;
-  // These three go by signature. A symptom is open while it is a suspect or a finding.
-  std::set<std::string> open_;
+  // These go by signature. A symptom is closed once it is a finding, or has had all its tries.
+  std::set<std::string> closed_;
+  std::map<std::string, std::set<std::string>> ignored_causes_;
   std::map<std::string, size_t> tries_;
   std::map<std::string, size_t> cases_;
 };

@@ -153,6 +153,9 @@ Finding Shrinker::ToFinding() const {
   if (symptom_.kind == "verify") {
     absl::StrAppend(&finding.command, "; UROCE_STATUS=$? ", ShellLine({"sh", "-c", recipe.verify}));
   }
+  if (parts_.runner.pool().tmpdir_is_used()) {
+    finding.command = StrCat("(export TMPDIR=\"$(mktemp -d)\"; ", finding.command, ")");
+  }
   return finding;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/str_split.h"
 
@@ -111,7 +112,8 @@ bool Trace::ReadOfWatcher(std::string_view kind, Process& process, Fields& field
     stall.connected = process.HasEngaged("QP");
     stall.listening = process.HasEngaged("rdma_cm id");
     const pid_t thread = fields.Next();
-    stall.threads.emplace_back(thread, fields.Rest());
+    if (stall.threads.empty()) process.last_stacks.clear();
+    process.last_stacks.push_back(stall.threads.emplace_back(thread, fields.Rest()).second);
   } else if (kind == "asked") {
     process.asked_to_end = true;
     if (auto found = gathering_.extract(process.pid); fields.Next() != 0 && !found.empty()) {
@@ -120,8 +122,10 @@ bool Trace::ReadOfWatcher(std::string_view kind, Process& process, Fields& field
     }
   } else if (kind == "died") {
     const int status = *(process.wait_status = fields.Next());
-    const bool forced = WIFSIGNALED(status) &&
-                        (WTERMSIG(status) == SIGKILL || WTERMSIG(status) == SIGALRM) && stalled;
+    const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    const bool asked = signal == SIGTERM || signal == SIGINT;
+    process.asked_to_end |= asked;
+    const bool forced = (asked || signal == SIGKILL || signal == SIGALRM) && stalled;
     process.ended_in_stall |= forced && process.stall.has_value();
     if (!process.ended_in_stall) process.stall.reset();
   } else {
@@ -147,6 +151,11 @@ void Trace::ReadOfProgram(std::string_view kind, Process& process, Fields& field
   } else if (kind == "made" || kind == "freed" || kind == "engaged") {
     const std::pair<std::string, std::string> key{fields.Text(), fields.Text()};
     if (kind == "made") process.objects[key] = {key.first, fields.Text(), ++objects_made_};
+    const bool was_engaged = process.objects.contains(key) && process.objects[key].engaged;
+    if (key.first == "QP" && (was_engaged || kind == "engaged")) process.has_fresh_news = false;
+    if (key.first == "QP" && was_engaged && kind == "freed" && process.unheeded_news > 0) {
+      --process.unheeded_news;
+    }
     if (kind == "freed") process.objects.erase(key);
     if (kind == "engaged" && process.objects.contains(key)) process.objects[key].engaged = true;
     process.carried_on |= any_struck_ && kind == "made";
@@ -156,8 +165,15 @@ void Trace::ReadOfProgram(std::string_view kind, Process& process, Fields& field
   } else if (kind == "exit") {
     process.wait_status = W_EXITCODE(fields.Next<uint8_t>(), 0);
     process.exited_well = process.wait_status == 0;
+  } else if (kind == "told") {
+    process.was_told = true;
+    process.was_told_after_strike |= any_struck_;
+    // Connections may outlast a port's trouble.
+    if (fields.Text() != "PORT_ERR" && process.HasEngaged("QP") &&
+        !std::exchange(process.has_fresh_news, true)) {
+      ++process.unheeded_news;
+    }
   }
-  process.was_told |= kind == "told";
   process.lost_count |= kind == "full";
 }
 

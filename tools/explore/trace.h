@@ -49,7 +49,12 @@ struct Process {
   std::map<std::pair<std::string, std::string>, Object> objects;  // The live ones, by kind and id.
   bool lost_count = false;                                        // Of those.
   bool was_connected = false;
-  bool was_told = false;    // Of an error, by a completion or an event.
+  bool was_told = false;  // Of an error, by a completion or an event.
+  bool was_told_after_strike = false;
+  // How many connections it has had bad news of, less those whose QP it has since destroyed. News
+  // is taken to be of one connection until a QP comes or goes.
+  size_t unheeded_news = 0;
+  bool has_fresh_news = false;
   bool carried_on = false;  // It made or posted something after a fault had struck a call.
 
   std::optional<int> wait_status;
@@ -57,6 +62,7 @@ struct Process {
   bool asked_to_end = false;
   std::optional<Stall> stall;  // Kept if the process is ended by force.
   bool ended_in_stall = false;
+  std::vector<Stack> last_stacks;  // Its threads', when it was last looked at.
 };
 
 // A crash, or an error of --strict.

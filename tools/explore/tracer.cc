@@ -113,6 +113,7 @@ bool Tracer::Serve() {
 
 void Tracer::OnStatus(pid_t thread, int status) {
   if (!WIFSTOPPED(status)) {
+    let_go_.erase(thread);
     const auto fault = faults_.extract(thread);
     if (!fault.empty() && WIFSIGNALED(status) && IsFatal(WTERMSIG(status))) {
       listener_.OnCrash(fault.mapped().process, fault.mapped().signal, fault.mapped().stack);
@@ -127,11 +128,13 @@ void Tracer::OnStatus(pid_t thread, int status) {
   }
   if (event == PTRACE_EVENT_EXEC && HasLeakSanitizer(thread)) {
     Request(PTRACE_DETACH, thread);
+    let_go_.insert(thread);
     return;
   }
   if (event == PTRACE_EVENT_EXIT) OnExiting(thread);
   if (event != 0) signal = 0;
   if (IsFatal(signal)) OnFatalSignal(thread, signal);
+  if (signal == SIGCHLD) OnChildSignal(thread);
   const bool asks_to_end = signal == SIGTERM || signal == SIGINT;
   if (asks_to_end && !listener_.OnAskedToEnd(TaskOf(thread).process, signal)) signal = 0;
   // Only a traced process is woken by a signal that it ignores.
@@ -151,6 +154,18 @@ void Tracer::OnFatalSignal(pid_t thread, int signal) {
     return;
   }
   faults_[process.id] = {process, thread, signal, std::move(stack)};
+}
+
+// Only its parent hears of the end of a process that is no longer traced.
+void Tracer::OnChildSignal(pid_t thread) {
+  siginfo_t details{};
+  ptrace(PTRACE_GETSIGINFO, thread, nullptr, &details);
+  const bool exited = details.si_code == CLD_EXITED;
+  if ((exited || details.si_code == CLD_KILLED || details.si_code == CLD_DUMPED) &&
+      let_go_.erase(details.si_pid) > 0) {
+    listener_.OnEnded(details.si_pid,
+                      exited ? W_EXITCODE(details.si_status, 0) : details.si_status);
+  }
 }
 
 // Some handlers end with exit().

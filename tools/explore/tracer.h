@@ -44,10 +44,12 @@ class Tracer {
 
   void OnStatus(pid_t thread, int status);
   void OnFatalSignal(pid_t thread, int signal);
+  void OnChildSignal(pid_t thread);
   void OnExiting(pid_t thread);
   Stack Sample(const Unwinder& unwinder, pid_t thread);
 
   Listener& listener_;
+  std::set<pid_t> let_go_;
   std::map<pid_t, Fault> faults_;  // The latest of each process, which it may yet survive.
 };
 

@@ -97,8 +97,10 @@ class Watcher : private Tracer::Listener {
   void Prepare() const {
     sigprocmask(SIG_SETMASK, &inherited_mask_, nullptr);
     setpgid(0, 0);  // Scripts end with `kill 0`.
-    const rlimit no_cores{};
-    setrlimit(RLIMIT_CORE, &no_cores);
+    rlimit cores{};
+    getrlimit(RLIMIT_CORE, &cores);
+    cores.rlim_cur = 0;
+    setrlimit(RLIMIT_CORE, &cores);
     setenv("TMPDIR", (folder_ + "tmp").c_str(), 1);
   }
 
@@ -192,7 +194,7 @@ class Watcher : private Tracer::Listener {
     // Sampling a thread can change the map.
     for (const auto& [process, held] : std::map(held_)) {
       if (held.sent || held.due > pmd::Now()) continue;
-      if (held.stuck) NoteThreads(process);
+      NoteThreads(process);
       if (!held_.contains(process)) continue;
       Record("asked", process, held.stuck ? 1 : 0);
       held_[process].sent = true;

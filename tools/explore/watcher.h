@@ -9,7 +9,7 @@
 // adds these records to the journal (pmd/ipc/control/journal.h):
 //   crash     NAME SIGNAL STACK
 //   died      WAIT_STATUS
-//   asked     STUCK               A signal asks it to end. With 1, its threads come before.
+//   asked     STUCK               A signal asks it to end. Its threads may come before.
 //   ended     WAIT_STATUS         The command has. Other processes may be left.
 //   resting                       For a moment no process has made a new call or sent a packet.
 //   thread    NAME ID STACK       One of those that the next `stalled` is about.
@@ -28,7 +28,8 @@ inline constexpr std::chrono::milliseconds kStallTime(1200);
 // For a server to clean up after its last client.
 inline constexpr std::chrono::milliseconds kSettlingTime(100);
 
-// Has it note where the processes are, end them, and finish as usual. SIGTERM only ends them.
+// Has it note where the processes are, end them, and finish as usual. SIGTERM only ends them,
+// or `--verify` if that has begun.
 inline constexpr int kCutOffSignal = SIGUSR1;
 
 // Beside the journal.

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <link.h>
 
+#include <atomic>
 #include <cerrno>
 #include <climits>
 #include <cstdlib>
@@ -29,6 +30,8 @@ const char* JournalPath() {
   return path;
 }
 
+std::atomic<const char*> latest_news;
+
 struct LoadedPlace {
   uintptr_t address;  // As it is loaded, and then as its file has it.
   const char* file = nullptr;
@@ -53,12 +56,19 @@ bool HasJournal() { return JournalPath() != nullptr; }
 void AppendToJournal(const char* kind, const std::string& fields) {
   const Uncancellable uncancellable;
   const int saved_errno = errno;
+  latest_news = nullptr;
   const std::string record = absl::StrCat(kind, "\t", getpid(), fields, "\n");
   if (const pmd::Descriptor file(open(JournalPath(), O_WRONLY | O_APPEND | O_CLOEXEC));
       file.valid()) {
     [[maybe_unused]] const ssize_t written = write(file.get(), record.data(), record.size());
   }
   errno = saved_errno;
+}
+
+void NoteBadNews(const char* what) {
+  if (!HasJournal() || latest_news == what) return;
+  Journal("told", what);
+  latest_news = what;
 }
 
 PlacedStack::PlacedStack(const Stack& stack) {

@@ -22,6 +22,9 @@ void Journal(const char* kind, const Fields&... fields) {
   AppendToJournal(kind, text);
 }
 
+// Writes `told`, unless that was the last record too. `what` must be a literal.
+void NoteBadNews(const char* what);
+
 // The frames outside uroce.
 struct PlacedStack {
   explicit PlacedStack(const Stack& stack);

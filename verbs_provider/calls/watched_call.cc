@@ -138,7 +138,10 @@ WatchedCall::WatchedCall(std::string_view verb, const char* statuses) {
     kills |= fault.action == CallFault::Action::kKill;
     watch.report({fault.id});
   }
-  if (kills) raise(SIGKILL);
+  if (kills) {
+    Journal("died", SIGKILL);  // The watcher does not see the end of each process.
+    raise(SIGKILL);
+  }
   if (failing != nullptr) {
     error_ = static_cast<int>(failing->value);
     watch.report({failing->id});

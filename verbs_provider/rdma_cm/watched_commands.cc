@@ -17,7 +17,7 @@ void JournalEvent(const rdma_ucm_event_resp& event) {
       {8, "REJECTED"},   {10, "DISCONNECTED"}, {11, "DEVICE_REMOVAL"}, {13, "MULTICAST_ERROR"}};
   if (event.event == kConnectRequest) NoteMade(kIdKind, event.id);
   for (const auto& [number, name] : kBadNews) {
-    if (event.event == number) Journal("told", name);
+    if (event.event == number) NoteBadNews(name);
   }
 }
 

@@ -10,14 +10,6 @@
 #include "verbs_provider/verbs/operations.h"
 
 namespace uroce::verbs_provider {
-namespace {
-
-[[gnu::cold, gnu::noinline]] void NoteFailedCompletion() {
-  static std::atomic<pid_t> told;
-  if (HasJournal() && told.exchange(getpid()) != getpid()) Journal("told", "completion");
-}
-
-}  // namespace
 
 Cq::Cq(Context& context, uint32_t capacity, const ibv_comp_channel* channel, Pd* parent_domain)
     : VerbsObject(context),
@@ -49,7 +41,7 @@ int Cq::Poll(int most, Take take) {
     ibv_wc& completion = take(count, queue_.Pop());
     if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
       completion.vendor_err = owner().profile().vendor_err[completion.status];
-      NoteFailedCompletion();
+      NoteBadNews("completion");
     }
     if (Watcher* watcher = owner().watcher()) [[unlikely]] {
       watcher->AddNoise(completion);

@@ -7,6 +7,7 @@
 
 #include "pmd/ipc/os/clock.h"
 #include "pmd/ipc/settings/capabilities.h"
+#include "verbs_provider/calls/journal.h"
 #include "verbs_provider/verbs/context.h"
 #include "verbs_provider/verbs/operations.h"
 
@@ -148,7 +149,12 @@ int QueryRealTimeValues(ibv_context* verbs, ibv_values_ex* values) {
   return 0;
 }
 
-void OnAsyncEventRead(ibv_context* verbs, ibv_async_event* /*event*/) {
+void OnAsyncEventRead(ibv_context* verbs, ibv_async_event* event) {
+  constexpr ibv_event_type kErrors[] = {IBV_EVENT_CQ_ERR,     IBV_EVENT_QP_FATAL,
+                                        IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR,
+                                        IBV_EVENT_SRQ_ERR,    IBV_EVENT_DEVICE_FATAL};
+  if (std::ranges::count(kErrors, event->event_type) > 0) NoteBadNews("event");
+  if (event->event_type == IBV_EVENT_PORT_ERR) NoteBadNews("PORT_ERR");
   Context& context = Context::Of(verbs);
   const auto lock = context.Lock();
   context.async_events().OnRead();

@@ -6,6 +6,7 @@
 
 #include "pmd/ipc/os/shortage.h"
 #include "roce/explain/describe.h"
+#include "verbs_provider/calls/journal.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
@@ -69,6 +70,7 @@ void ReportRefusal(const std::string& object, std::string_view verb, int error) 
                                                       noted.text.data(), noted.details);
   line.only_if_verbose = noted.only_if_verbose;
   Say(line);
+  if (error == EIO) NoteBadNews("EIO");
   errno = error;
 }
 
