@@ -143,8 +143,8 @@ NO_PD = ("fail=alloc_pd", "alloc_pd", "planted")
 
 def test_a_search_leaves_the_shell_its_children_and_its_limits(lab, planted):
     result = lab.local.run("bash", "-c", """
-        exec uroce explore --runs 1 --ignore crash -- sh -c 'ulimit -c $1 && ulimit -c 0 &&
-            "$0" unchecked-mr' "$0" $(ulimit -H -c) > >(cat; echo intact)""", planted)
+        (exec uroce explore --runs 1 --ignore crash -- sh -c 'ulimit -c $1 && ulimit -c 0 &&
+            "$0" unchecked-mr' "$0" $(ulimit -H -c) > >(cat; echo intact)) | cat""", planted)
     assert result.stdout.startswith("1 run, 0 findings") and result.stdout.endswith("intact\n")
 
 
