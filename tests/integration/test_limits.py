@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import socket
 import struct
 import subprocess
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, SOURCE, sanitizers, wait_until
-from harness.packets import FILE_HEADER, read_packets
+from harness.packets import FILE_HEADER, Packet, read_packets
 from harness.wire import PYTHON
 
 ci, soak = pytest.mark.ci, pytest.mark.soak
@@ -55,7 +56,7 @@ class Row:
 SECTIONS = {"The device": "Device", "Events": "Process", "The engine": "Engine",
             "Pinned memory": "Memory", "A cluster": "Cluster",
             "rdma_cm": "rdma_cm", "Options": "Option", "Faults": "Fault", "Profiles": "Profile",
-            "Captures": "Capture", "Conformance scripts": "Script",
+            "Captures": "Capture", "Conformance scripts": "Script", "The frame socket": "Socket",
             "The size of a scenario": "Scenario", "Values in a scenario": "Scenario key"}
 PAGE = (SOURCE / "docs/limits.md").read_text()
 ROWS = {f"{SECTIONS[heading]}: {what}": Row.read(what, *rest)
@@ -211,6 +212,9 @@ REFUSED = {
     "Script: Its data, written out": (written_out, "may add up to"),
     "Script: The data of a packet": (lambda n: script(f"inject SEND_ONLY data={n}*a"), "at most"),
     "Script: A time": (lambda n: script(f"wait {n // 1000}us"), "up to"),
+    "Socket: Its path":
+        (lambda n: ["conform", "--socket", "none/".ljust(n, "s")], "at most"),
+    "Socket: A `--device` file": (lambda n: ["conform", "--device", file("", n)], "at most"),
     "Scenario: A file": (lambda n: scenario("", size=n), "has at most"),
     "Scenario: Depth of its tables and lists":
         (lambda n: scenario("a" + ".a" * (n - 1) + " = 1"), "nest at most"),
@@ -277,7 +281,7 @@ def test_the_limit_is_taken_and_one_more_refused(key):
     check_edges(ROWS[key], *REFUSED[key])
 
 
-FAULT_VALUES = [key for key in rows_of("Fault") if ROWS[key].names]
+FAULT_VALUES = [key for key in rows_of("Fault") if key not in REFUSED]
 
 
 @ci
@@ -398,18 +402,49 @@ def pcapng_with(middle):
 
 
 INTERFACE = block(1, struct.pack("<HHI", 1, 0, 0))
-CUT_SHORT = {"Capture: A pcapng block": (lambda n: block(6, bytes(n - 12)), "is longer than"),
-             "Capture: Interfaces of a pcapng section": (lambda n: INTERFACE * (n - 1), "are over")}
+
+
+def pcap_with(size):
+    """A sound frame, and then a record of that size."""
+    frame = read_packets(SOURCE / "pcaps/ud-send.pcap")[0]
+    Path("t.pcap").write_bytes(FILE_HEADER + frame.record()
+                               + Packet(frame.ns, bytes(size)).record(snap=size))
+    return "t.pcap"
+
+
+CUT_SHORT = {
+    "Capture: A pcap record": (pcap_with, "is longer than"),
+    "Capture: A pcapng block":
+        (lambda n: pcapng_with(block(6, bytes(n - 12))), "is longer than the limit"),
+    "Capture: Interfaces of a pcapng section":
+        (lambda n: pcapng_with(INTERFACE * (n - 1)), "are over")}
 
 
 @ci
 @pytest.mark.parametrize("key", CUT_SHORT)
 def test_a_capture_is_read_up_to_its_limit(key):
-    (blocks, warning), most = CUT_SHORT[key], ROWS[key].most
+    (capture, warning), most = CUT_SHORT[key], ROWS[key].most
     for count in most, most + 1:
-        result = uroce("check", pcapng_with(blocks(count)))
-        assert result.returncode == 0
+        result = uroce("check", capture(count))
+        assert result.returncode == (2 if count > most else 0), result.stdout
         assert (warning in result.stdout + result.stderr) == (count > most)
+
+
+MESSAGES = {"Socket: A frame": 0, "Socket: A line of text": 1 << 31}
+
+
+@ci
+@pytest.mark.parametrize("key", MESSAGES)
+def test_the_length_of_a_message_on_the_frame_socket(key):
+    for inside, outside in ROWS[key].edges():
+        for size in inside, outside:
+            command = [BUILD / "bin/uroce", "conform", "--socket", "s", "--device",
+                       file("clock = true\n")]
+            with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as runner:
+                with socket.socket(socket.AF_UNIX) as device:
+                    wait_until(lambda: device.connect_ex("s") == 0, "its socket")
+                    device.sendall(struct.pack("!I", MESSAGES[key] | size))
+                assert ("sent the length" in runner.communicate()[1]) == (size == outside)
 
 
 REPLAY_ROW = "Capture: Frames that `replay` holds"
@@ -485,6 +520,12 @@ ELSEWHERE = {
     "rdma_cm: Connections, with those that are closing":
         ("roce/cm_manager_test.cc DropsRequestsPastItsLimit",
          "roce/cm/manager.h", "kMaxConnections = {most};"),
+    "Socket: Peers at a time":
+        ("integration/test_socket.py test_a_second_peer_waits_for_the_first", None,
+         "served == {most}"),
+    "Socket: What an engine's peer has not read":
+        ("integration/test_socket.py test_a_peer_that_does_not_read_holds_programs_back",
+         "pmd/net/socket_port.h", "kBacklogBytes = {kib} * 1024;"),
     "Capture: Flows that `check` follows":
         ("integration/test_check.py test_flows_past_the_limit_are_reported_as_not_checked", None,
          "== {most} "),
@@ -497,12 +538,12 @@ def test_other_tests_reach_the_same_numbers():
         text, row = (SOURCE / "tests" / path).read_text(), ROWS[key]
         assert name in text, key
         words = words.format(least=row.bounds[0], most=row.most, past=row.most + 1,
-                             mib=row.most >> 20)
+                             kib=row.most >> 10, mib=row.most >> 20)
         assert words in ((SOURCE / source).read_text() if source else text), key
 
 
 def test_every_row_has_a_test():
     tested = [*REFUSED, *FAULT_VALUES, *rows_of("Scenario key"), *rows_of("Device"), *EXHAUSTED,
-              *CUT_SHORT, *ELSEWHERE, IP_ROW, REPLAY_ROW, PACKETS_ROW]
+              *CUT_SHORT, *MESSAGES, *ELSEWHERE, IP_ROW, REPLAY_ROW, PACKETS_ROW]
     assert sorted(tested) == sorted(ROWS)
     assert len(ROWS) == len(re.findall(r"^\| ", PAGE, re.MULTILINE)) - len(SECTIONS)

@@ -1,6 +1,7 @@
 """--socket: the port to a VM or a simulated device."""
 
 import os
+import signal
 import socket
 import stat
 import struct
@@ -85,6 +86,23 @@ def test_timers_run_by_the_simulators_clock(lab):
     assert b.counters()["ack_timeouts"] > 0
 
 
+def test_the_devices_clock_is_the_simulators(lab):
+    script = """
+import socket, sys, pyverbs.device
+simulator = socket.socket(socket.AF_UNIX)
+simulator.connect(sys.argv[1])
+context = pyverbs.device.Context(name="uroce0")
+for time in 1000, 8000:
+    simulator.sendall(b"\\x80\\0\\0\\x09time %d" % time)
+    while b"until" not in simulator.recv(4096):
+        pass
+    print(context.query_rt_values_ex()[1])
+"""
+    output = engine_at(lab, A).run("/usr/bin/python3", "-c", script, f"{A}.sock").stdout
+    before, after = map(int, output.split())
+    assert after - before == 7000
+
+
 def send(lab, content):
     script = ("import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]);"
               "s.sendall(bytes.fromhex(sys.argv[2])); s.shutdown(socket.SHUT_WR);"
@@ -109,6 +127,45 @@ def test_a_bad_peer_takes_the_port_down_with_a_reason_and_may_come_again(lab):
         wait_until(lambda: reason in engine.status().get("note", ""), reason)
         link_is(engine, "down")
     assert engine.counters()["drop_oversize"] == 1
+
+
+# Connects twice, and says how many of the two are served before and after the first hangs up.
+TWO_PEERS = """
+import select, socket, sys
+peers = [socket.socket(socket.AF_UNIX) for _ in range(2)]
+for peer in peers:
+    peer.connect(sys.argv[1])
+    peer.sendall(b"\\x80\\0\\0\\6time 0")
+select.select(peers[:1], [], [], 30)
+print(1 + len(select.select(peers[1:], [], [], 0.1)[0]))
+peers[0].close()
+print(len(select.select(peers[1:], [], [], 30)[0]))
+"""
+
+
+def test_a_second_peer_waits_for_the_first(lab):
+    engine_at(lab, A)
+    output = lab.local.run("/usr/bin/python3", "-c", TWO_PEERS, f"{A}.sock").stdout
+    served, later = map(int, output.split())
+    assert served == 1 and later == 1
+
+
+@pytest.mark.ci
+def test_a_peer_that_does_not_read_holds_programs_back(lab):
+    a, b, cable = cabled(lab)
+    options = ["ib_write_bw", "-c", "UC", "-F", "-D", 60, "-p", port := free_port()]
+    a.start(*options).wait_for_port(port)
+    b.start(*options, "127.0.0.1")
+    wait_until(lambda: b.counters()["wire_tx_frames"] > 1000, "traffic")
+    os.kill(cable.pid, signal.SIGSTOP)
+    try:
+        sent = []
+        wait_until(lambda: sent.append(b.counters()["wire_tx_frames"])
+                   or sent[-5:] == sent[-1:] * 5, "the writer to stop")
+        assert b.counters()["drop_queue_full"] == 0
+    finally:
+        os.kill(cable.pid, signal.SIGCONT)
+    wait_until(lambda: b.counters()["wire_tx_frames"] > sent[-1] + 1000, "more traffic")
 
 
 def test_a_program_hears_of_a_hang_up(lab):

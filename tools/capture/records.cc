@@ -44,8 +44,11 @@ class PcapRecords final : public Records {
     const uint32_t claimed = Get32(header, 12);  // Testbenches may leave it 0.
     const int64_t time_ns = Get32(header, 0) * kNsPerSecond + Get32(header, 4) * ns_per_tick_;
     if (captured == 0 && claimed == 0) return Stop("a record is damaged (it has no length)");
-    if (captured > kMaxRecordBytes || (claimed != 0 && captured > claimed + kMostPadding)) {
+    if (claimed != 0 && captured > claimed + kMostPadding) {
       return Stop("a record is damaged (it is longer than its frame)");
+    }
+    if (captured > kMaxRecordBytes) {
+      return Stop("a record is damaged (it is longer than the limit of 256 KiB)");
     }
     const Bytes whole = input_.Peek(header_bytes_ + captured);
     if (whole.size() < header_bytes_ + captured) {

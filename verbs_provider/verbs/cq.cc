@@ -143,7 +143,13 @@ int NextPoll(ibv_cq_ex* verbs) {
     return cq.current;
   });
   if (count <= 0) return count == 0 ? ENOENT : -count;
-  if (cq.has_wall_clock) cq.current_wall_clock_ns = cq.current_timestamp_ns + WallClockOffset();
+  if (cq.has_wall_clock) {
+    // Timestamps are in the wire's time, which a simulator holds back.
+    const roce::Time real = pmd::Now();
+    const roce::Duration lag =
+        real - Context::Of(verbs->context).attachment().board->clock.At(real);
+    cq.current_wall_clock_ns = cq.current_timestamp_ns + lag.count() + WallClockOffset();
+  }
   verbs->status = cq.current.status;
   verbs->wr_id = cq.current.wr_id;
   return 0;

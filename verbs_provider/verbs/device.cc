@@ -145,7 +145,8 @@ int QueryRealTimeValues(ibv_context* verbs, ibv_values_ex* values) {
     return EINVAL;
   }
   // As on hardware, the raw clock is a count of ticks in the nanoseconds field.
-  if (values->comp_mask != 0) values->raw_clock = {0, pmd::Now().time_since_epoch().count()};
+  const roce::Time now = Context::Of(verbs).attachment().board->clock.Now();
+  if (values->comp_mask != 0) values->raw_clock = {0, now.time_since_epoch().count()};
   return 0;
 }
 
