@@ -48,7 +48,7 @@ std::string Violations(const Frames& frames, Predicate captured) {
                        std::to_string(finding.frames[0]) + ": " + finding.seen + "; expected " +
                        finding.expected;
     for (const Arrow& arrow : finding.ladder) {
-      text += "\n" + std::to_string(arrow.frame) + (arrow.from_a ? " > " : " < ") +
+      text += "\n" + LabelOf(arrow.id) + (arrow.from_a ? " > " : " < ") +
               Describe(arrow.headers, arrow.payload_bytes);
     }
     return text;
@@ -62,7 +62,10 @@ uint64_t Seeds() {
 }
 
 TEST(FalseAlarms, NoneInSimulatedTrafficWhateverTheCaptureLacks) {
-  for (uint64_t seed = 1; seed <= Seeds(); ++seed) {
+  // Bursts that hide just the repeats, or what an MSN counts, and copies that pass for early tries.
+  std::vector<uint64_t> seeds = {463, 1212, 1674, 2257, 3508, 3762, 3881, 3977};
+  for (uint64_t seed = 1; seed <= Seeds(); ++seed) seeds.push_back(seed);
+  for (const uint64_t seed : seeds) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     const Frames frames = Record(seed);
     ASSERT_FALSE(frames.empty());

@@ -13,7 +13,7 @@ import pytest
 
 from harness import BUILD, SHARED, SOURCE
 from harness.long_capture import cost_of, write_long_capture
-from harness.packets import in_turn, pcap_of, read_packets
+from harness.packets import batch_of, in_turn, pcap_of, read_packets
 from harness.rdma_cm import run_pair
 
 ci = pytest.mark.ci
@@ -321,6 +321,27 @@ def test_a_stall_is_in_the_last_line_and_the_junit(tmp_path):
     assert judge(PCAPS / "events/stall.pcap", "--allow", "stall")["verdict"] == "conforms"
     # A capture may end between a retransmission and its answer.
     assert judge(sample("events/stall")[:-1])["verdict"] == "conforms"
+
+
+def test_a_requester_that_waits_for_ever_stalls():
+    send, ack = send_and_ack()
+    waiting = in_turn(send, ack, send.set(psn=8).patched(50, b"\x80"))  # With AckReq.
+    for ms, verdict in (900, "conforms"), (1100, "stalls"):
+        other = in_turn(sample("ud-send")[0])[0].later(ms * MILLISECOND)
+        assert judge([*waiting, other])["verdict"] == verdict
+
+
+def test_the_page_shows_which_frame_of_a_batch_is_at_fault(tmp_path):
+    send, _ = send_and_ack()
+    sends = [send.set(psn=psn) for psn in range(40)]
+    sends[30] = sends[30].set(opcode=0x02)  # A last packet without a first.
+    result = run("-", "--html", tmp_path / "t.html", stdin=pcap_of([batch_of(sends)]))
+    assert b"1 frame, with batches that hold 40 of RoCE v2" in result.stdout
+    page = (tmp_path / "t.html").read_text()
+    [lane] = json.loads(re.search("id='lanes'>(.*?)</script>", page)[1]).values()
+    assert [frame[2] for frame in lane["frames"]] == list(range(40))
+    assert [frame[0] for frame in lane["frames"] if "opcode-sequence" in frame[5]] == ["1+30"]
+    assert page.count("Go to frame 1+30<") == 1
 
 
 def test_a_request_with_the_psn_of_a_reads_last_response_is_a_violation():

@@ -9,7 +9,7 @@ import pytest
 
 from harness import BUILD, SHARED, SOURCE
 from harness.marks import read_delivered
-from harness.packets import in_turn, pcap_of, read_packets
+from harness.packets import batch_of, in_turn, pcap_of, read_packets
 
 PCAPS = SOURCE / "pcaps"
 OUTSIDE = SHARED / "captures"
@@ -32,7 +32,8 @@ def replay(capture, *options):
     content = pcap_of(capture) if isinstance(capture, list) else capture.read_bytes()
     result = run("replay", "--json", *options, "-", stdin=content)
     report = json.loads(result.stdout)
-    assert result.returncode == ["conforms", "differs", "cannot be judged"].index(report["verdict"])
+    statuses = {"conforms": 0, "not compared": 0, "differs": 1, "cannot be judged": 2}
+    assert result.returncode == statuses[report["verdict"]]
     return report
 
 
@@ -58,9 +59,27 @@ def test_good_captures_conform_in_every_frame(file):
     assert left_out(report) == (1 if file.stem == "connectx-rxe-write" else 0)
 
 
+def test_a_capture_with_nothing_to_replay_is_taken_but_does_not_conform():
+    packets = sample("rc-write")
+    acks = [packet for packet in packets if packet["opcode"] == 0x11]
+    assert replay(acks)["verdict"] == "not compared"
+    assert run("replay", "-", stdin=pcap_of(acks)).stdout.splitlines()[-1].startswith(b"Not comp")
+    malformed = [packet.with_icrc(b"bad!") for packet in packets]
+    assert "no connection to replay" in replay(malformed)["error"]
+
+
+def test_the_responses_of_a_batch_are_replayed_in_order():
+    read, _, first, middle, last, _ = sample("rc-read")
+    psn, size = read["psn"], len(middle.data) - 58
+    middles = [middle.set(psn=psn + i) for i in range(1, 41)]
+    read = read.set(length=read["length"] + 39 * size)
+    report = replay(in_turn(read, first, batch_of(middles), last.set(psn=psn + 41)))
+    assert report["verdict"] == "conforms" and report["frames"] == 43 and left_out(report) == 0
+    assert "responses that the capture lacks" not in report["assumed"]
+
+
 @needs_outside
-@pytest.mark.parametrize("name, cause", [("connectx4lx-cnp", "no connection to replay"),
-                                         ("not-v2-rocev1", "RoCE v1"),
+@pytest.mark.parametrize("name, cause", [("not-v2-rocev1", "RoCE v1"),
                                          ("not-v2-infiniband-erf", "InfiniBand")])
 def test_outside_captures_that_cannot_be_replayed(name, cause):
     assert cause in replay(OUTSIDE / f"public/{name}.pcap")["error"]

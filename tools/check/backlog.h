@@ -9,9 +9,13 @@
 
 namespace uroce::check {
 
+// The frames of a batch share a number. An id tells them apart, and rises through the capture.
+inline constexpr int kBatchBits = 12;
+inline uint64_t NumberOf(uint64_t id) { return id >> kBatchBits; }
+
 // What the rules need of a RoCE frame once its bytes are gone.
 struct Seen : roce::Headers {
-  uint64_t frame = 0;
+  uint64_t frame = 0;  // Its id, as wherever the rules name a frame.
   roce::Duration time{};
   FlowId flow = kNoFlow;
   uint32_t payload_bytes = 0;

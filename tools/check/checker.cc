@@ -24,8 +24,9 @@ Checker::Checker(const Options& options) : options_(options) {
 void Checker::Add(const capture::Frame& frame) {
   if (!first_time_ns_) first_time_ns_ = frame.time_ns;
   const auto since = static_cast<int64_t>(static_cast<uint64_t>(frame.time_ns) - *first_time_ns_);
-  const Place place{frame.number,
-                    Duration(std::clamp(since, -kLongestCaptureNs, kLongestCaptureNs))};
+  last_id_ = frame.number == NumberOf(last_id_) ? last_id_ + 1 : frame.number << kBatchBits;
+  const Place place{last_id_, Duration(std::clamp(since, -kLongestCaptureNs, kLongestCaptureNs))};
+  all_.last_time = place.time;
   if (frame.kind == capture::Frame::Kind::kPause) return AddPause(frame, place);
   backlog_.Push(Admit(frame, place));
   if (backlog_.waiting() > Backlog::kLookAhead) JudgeNext();
@@ -149,6 +150,7 @@ void Checker::JudgeNext() {
   } else if (seen.follows) {
     flows_[seen.flow].stream.OnRequest(seen);
   }
+  all_.suspicions.Confirm(seen.frame, all_.findings);
   if (seen.held_back) all_.held_back.extract({seen.flow, seen.psn.value()});
   if (options_.illustrate && all_.findings.HasUnillustrated()) {
     all_.findings.Illustrate(backlog_, all_.pairing, seen.frame);
@@ -230,6 +232,7 @@ Result Checker::Finish() {
     connection_of[id] = peer < id ? connection_of[peer] : result.connections.size();
     if (peer >= id) result.connections.push_back(Conclude(id));
   }
+  all_.suspicions.Confirm(UINT64_MAX, findings);
   if (options_.illustrate) findings.Illustrate(backlog_, all_.pairing, UINT64_MAX);
 
   result.counts = findings.counts();
@@ -244,7 +247,7 @@ Result Checker::Finish() {
     result.findings.push_back(std::move(finding));
   }
   std::ranges::stable_sort(result.findings, {}, [](const Finding& finding) {
-    return finding.frames.empty() ? UINT64_MAX : finding.frames[0];
+    return finding.ids.empty() ? UINT64_MAX : finding.ids[0];
   });
   return result;
 }

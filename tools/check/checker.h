@@ -59,6 +59,7 @@ class Checker {
   std::deque<FlowState> flows_;                      // By FlowId.
   std::set<std::pair<roce::Gid, uint32_t>> cm_ids_;  // That REQs and REPs have announced.
   std::optional<int64_t> first_time_ns_;
+  uint64_t last_id_ = 0;
   Batch snapped_;
   Batch past_flow_limit_;
 };

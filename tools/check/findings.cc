@@ -50,9 +50,13 @@ void Findings::Add(FlowId flow, Place place, Claim claim) {
                   .seen = std::move(claim.seen),
                   .expected = std::move(claim.expected)};
   if (place.frame != 0) {
-    finding.frames.push_back(place.frame);
+    finding.ids = {place.frame};
+    finding.frames = {NumberOf(place.frame)};
     if (claim.evidence != 0 && claim.evidence != place.frame) {
-      finding.frames.push_back(claim.evidence);
+      finding.ids.push_back(claim.evidence);
+      if (NumberOf(claim.evidence) != finding.frames[0]) {
+        finding.frames.push_back(NumberOf(claim.evidence));
+      }
     }
     unillustrated_.push_back(kept_.size());
   }
@@ -69,10 +73,10 @@ void Findings::AddForAll(Place first, uint64_t count, Claim claim) {
 void Findings::Illustrate(const Backlog& backlog, const Pairing& pairing, uint64_t frame) {
   std::erase_if(unillustrated_, [&](size_t index) {
     Kept& kept = kept_[index];
-    if (kept.finding.frames[0] > frame) return false;
+    if (kept.finding.ids[0] > frame) return false;
     if (kept.flow == kNoFlow) return true;
     kept.finding.ladder =
-        LadderAround(kept.finding.frames, kept.flow, pairing.flow(kept.flow).peer, backlog);
+        LadderAround(kept.finding.ids, kept.flow, pairing.flow(kept.flow).peer, backlog);
     return true;
   });
 }
@@ -83,6 +87,11 @@ uint64_t Result::Count(Class kind) const {
     if (info.kind == kind && !allowed[IndexOf(info.rule)]) count += counts[IndexOf(info.rule)];
   }
   return count;
+}
+
+std::string LabelOf(uint64_t id) {
+  const uint64_t later = id - (NumberOf(id) << kBatchBits);
+  return absl::StrCat(NumberOf(id), later == 0 ? "" : absl::StrCat("+", later));
 }
 
 std::string NameOf(const End& end) {

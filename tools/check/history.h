@@ -18,6 +18,7 @@ struct Request {
   Position position = 0;
   uint64_t frame = 0;  // Where it was first seen.
   Duration sent{};     // When it was last seen.
+  Duration sent_before{};
   uint64_t address = 0;
   uint64_t operands = 0;           // A hash of the fields that have no member here.
   int64_t length = kUnknownBytes;  // What a read asks for, or what a write has left after this.

@@ -53,7 +53,7 @@ bool MsnTracker::FitsRepeats(const Seen& response) const {
   return in_last_ack_ && (!in_last_data_ || msn.Since(*in_last_data_) > 0);
 }
 
-std::optional<Claim> MsnTracker::Judge(const Seen& response, const Leeway& leeway) {
+std::optional<MsnTracker::Fault> MsnTracker::Judge(const Seen& response, const Leeway& leeway) {
   const int64_t msn = response.msn;
   std::optional<Range> after_fault = std::exchange(after_fault_, std::nullopt);
   const bool stuck = after_fault && leeway.after_more_messages &&
@@ -69,12 +69,13 @@ std::optional<Claim> MsnTracker::Judge(const Seen& response, const Leeway& leewa
     const auto [least, most] = Bounds(*range_, leeway);
     const Range& last = after_fault ? *after_fault : *range_;
     const uint32_t before = Wrapped(last.last_reported).value();
-    return Claim{
+    const Claim claim{
         Rule::kMsnProgress,
         before == msn ? absl::StrCat("the MSN stays at ", msn)
                       : absl::StrCat("the MSN goes from ", before, " to ", msn),
         absl::StrCat("an MSN from ", Wrapped(least).value(), " to ", Wrapped(most).value()),
         last.frame};
+    return Fault{claim, Wrapped(msn).Since(Wrapped(most)) > 0};
   }
   if (IsPlainAck(response)) acks_have_risen_ |= in_last_ack_ && *in_last_ack_ != Wrapped(msn);
   (IsPlainAck(response) ? in_last_ack_ : in_last_data_) = Wrapped(msn);

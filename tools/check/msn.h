@@ -21,9 +21,14 @@ class MsnTracker {
     bool maybe_repeated = false;
   };
 
+  struct Fault {
+    Claim claim;
+    bool too_high;
+  };
+
   // Takes in that so many more messages are answered, and perhaps `doubtful` others.
   void Count(int64_t messages, int64_t doubtful);
-  std::optional<Claim> Judge(const Seen& response, const Leeway& leeway);
+  std::optional<Fault> Judge(const Seen& response, const Leeway& leeway);
 
  private:
   struct Range {

@@ -84,9 +84,9 @@ std::string FindingBlock(const Result& result, const Finding& finding) {
     StrAppend(&block, "<p><a href='#connection-", *finding.connection, "'>",
               EscapeMarkup(NameOf(connection)), "</a> ");
     for (const Arrow& arrow : finding.ladder) {
-      if (std::ranges::count(finding.frames, arrow.frame) == 0) continue;
-      block += ViewerButton(*finding.connection, SenderOfRequest(arrow), arrow.frame,
-                            StrCat("Go to frame ", arrow.frame));
+      if (std::ranges::count(finding.ids, arrow.id) == 0) continue;
+      block += ViewerButton(*finding.connection, SenderOfRequest(arrow), arrow.id,
+                            StrCat("Go to frame ", LabelOf(arrow.id)));
     }
     block += "</p>";
     if (!finding.ladder.empty()) block += Ladder(finding, connection);

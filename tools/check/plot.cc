@@ -64,17 +64,17 @@ std::string Ladder(const Finding& finding, const Connection& connection) {
   double y = kRow - 4;
   for (const Arrow& arrow : finding.ladder) {
     y += kRow;
-    const auto named = std::find(finding.frames.begin(), finding.frames.end(), arrow.frame);
-    const char* style = named == finding.frames.end()     ? "other"
-                        : named == finding.frames.begin() ? "subject"
-                                                          : "related";
+    const auto named = std::find(finding.ids.begin(), finding.ids.end(), arrow.id);
+    const char* style = named == finding.ids.end()     ? "other"
+                        : named == finding.ids.begin() ? "subject"
+                                                       : "related";
     const double back = arrow.from_a ? -9 : 9;
     StrAppendFormat(&svg,
-                    "<g class='%s'><text x='0' y='%.0f'>%d</text>"
+                    "<g class='%s'><text x='0' y='%.0f'>%s</text>"
                     "<text x='%.0f' y='%.0f' text-anchor='end'>%s</text>"
                     "<path d='M%.0f %.0fH%.0fm%.0f -4l%.0f 4l%.0f 4'/>"
                     "<text x='%.0f' y='%.0f' text-anchor='%s'>%s</text></g>",
-                    style, y, arrow.frame, kLeft - 12, y, TimeLabel(arrow.time),
+                    style, y, LabelOf(arrow.id), kLeft - 12, y, TimeLabel(arrow.time),
                     arrow.from_a ? kLeft : kRight, y, arrow.from_a ? kRight : kLeft, back, -back,
                     back, arrow.from_a ? kLeft + 10 : kRight - 10, y - 6,
                     arrow.from_a ? "start" : "end",

@@ -8,6 +8,7 @@
 
 #include "roce/time.h"
 #include "tools/capture/extent.h"
+#include "tools/check/backlog.h"
 #include "tools/check/pairing.h"
 #include "tools/check/rules.h"
 
@@ -22,7 +23,7 @@ inline constexpr size_t kMaxSamples = 1024;  // For each kind of sample in a flo
 
 // One arrow of a ladder diagram.
 struct Arrow {
-  uint64_t frame = 0;
+  uint64_t id = 0;
   Duration time{};
   bool from_a = true;  // Sent by ends[0] of the finding's connection.
   roce::Headers headers;
@@ -33,6 +34,7 @@ struct Finding {
   Rule rule{};
   bool allowed = false;
   std::vector<uint64_t> frames;  // The frame at fault, then those that show it. May be empty.
+  std::vector<uint64_t> ids;     // The same as ids, of which two may have one number.
   Duration time{};
   std::optional<size_t> connection;  // An index into Result::connections.
   std::string seen;
@@ -45,7 +47,7 @@ struct Sample {
   enum class Kind : uint8_t { kRequest, kRetransmission, kResponse, kNak };
   Duration time{};
   int64_t psn = 0;  // Counted from Traffic::first_psn, so it does not wrap.
-  uint64_t frame = 0;
+  uint64_t id = 0;
   Kind kind = Kind::kRequest;
   roce::Headers headers;
   uint32_t payload_bytes = 0;
@@ -122,6 +124,8 @@ struct Result {
   }
 };
 
+// A frame's number. The third frame of a batch with the number 7 is "7+2".
+std::string LabelOf(uint64_t id);
 // Such as "192.0.2.1 QP 17".
 std::string NameOf(const End& end);
 // Such as "RC 192.0.2.1 QP 17 <-> 192.0.2.2 QP 18".

@@ -26,7 +26,7 @@ class Sampler {
     std::vector<Sample> all;
     for (const Series& series : series_)
       all.insert(all.end(), series.kept.begin(), series.kept.end());
-    std::ranges::sort(all, {}, &Sample::frame);
+    std::ranges::sort(all, {}, &Sample::id);
     return all;
   }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "roce/units.h"
 
 namespace uroce::check {
 namespace {
@@ -23,6 +24,7 @@ constexpr uint32_t kSendsIntoBlackHole = 3;
 // A capture may well end between one retransmission and its answer.
 constexpr uint32_t kTriesOfStall = 2;
 constexpr Duration kLongestReaction = std::chrono::milliseconds(100);  // To a sequence NAK.
+constexpr Duration kLongestAnswer = std::chrono::seconds(1);           // More than any RNR wait.
 
 }  // namespace
 
@@ -170,9 +172,14 @@ void Stream::Restart(const Seen& seen) {
   was_reset_ = true;
 }
 
+void Stream::NoteHole(Place place) {
+  capture_has_holes_ = true;
+  all_.suspicions.NoteHole(flow_, place.frame);
+}
+
 void Stream::ReportMissingRequests(Place place, const Tally& tally, const Seen* answer) {
   if (tally.missing == 0) return;
-  capture_has_holes_ = true;
+  NoteHole(place);
   std::string text =
       StrCat("no request was seen for ", PsnRange(tally.first_missing, tally.missing));
   if (answer != nullptr) {
@@ -187,7 +194,8 @@ void Stream::ReportMtuMismatch(Place place, std::string seen) {
   Report(place, {Rule::kMtuMismatch, std::move(seen), "the same path MTU at both ends"});
 }
 
-void Stream::ReportStall() {
+// Returns whether there is one.
+bool Stream::ReportStall() {
   const bool unanswered = now_.answered <= now_.newest &&
                           (flow().peer != kNoFlow || now_.answered <= now_.dropped_until);
   // Without a sure lack of answers, the last try may have been the one that succeeded.
@@ -203,7 +211,10 @@ void Stream::ReportStall() {
     Report(now_.prompt->place,
            {Rule::kStall, StrCat("the responder waits for PSN ", PsnAt(now_.prompt->position),
                                  " until the capture ends, while the requester sends later ones")});
+  } else {
+    return false;
   }
+  return true;
 }
 
 void Stream::ReportOpenEnd() {
@@ -220,7 +231,7 @@ void Stream::ReportOpenEnd() {
   if (open.missing > 0)
     ReportMissingRequests(now_.history.After(open.first_missing)->place(), open);
   if (!IsReliable() || responses_unreadable_ || now_.fatal_nak) return;
-  ReportStall();
+  const bool stalls = ReportStall();
 
   const Request* stuck = now_.history.After(now_.answered - 1);
   if (stuck != nullptr && stuck->times_seen >= kSendsIntoBlackHole && !now_.prompt &&
@@ -237,6 +248,11 @@ void Stream::ReportOpenEnd() {
     const int64_t count = newest.position + LeastSpan(newest) - now_.answered;
     Report(newest.place(), {Rule::kResponseMissing, StrCat("the capture ends with no answer to ",
                                                            PsnRange(now_.answered, count))});
+    const Duration silence = all_.last_time - traffic_.end;
+    if (stalls || silence < kLongestAnswer || capture_has_holes_ || !MayJudgeResponses()) return;
+    Report(newest.place(), {Rule::kStall, StrCat("neither an answer to PSN ", PsnAt(now_.answered),
+                                                 " nor another try is seen in the capture's last ",
+                                                 roce::FormatDuration(silence))});
   }
 }
 

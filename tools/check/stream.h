@@ -9,6 +9,7 @@
 #include "tools/check/history.h"
 #include "tools/check/msn.h"
 #include "tools/check/sampler.h"
+#include "tools/check/suspicions.h"
 
 namespace uroce::check {
 
@@ -16,6 +17,8 @@ namespace uroce::check {
 struct Surroundings {
   Pairing pairing;
   Findings findings;
+  Suspicions suspicions;
+  Duration last_time{};  // Of the last frame that was read.
   size_t remembered_requests = 0;
   size_t samplers_left = 0;
   // The flows and PSNs of the frames that a fault held back and that have yet to be judged.
@@ -25,7 +28,8 @@ struct Surroundings {
 // Follows the requests of one flow and the responses to them.
 //
 // The capture may have been taken anywhere on the path and may lack any frame. So a violation
-// always rests on frames that are there and contradict each other, and never on a missing one.
+// rests on frames that are there and contradict each other. The few that also need a frame to be
+// absent go through `Suspicions`.
 class Stream {
  public:
   Stream(Surroundings& surroundings, FlowId flow) : all_(surroundings), flow_(flow) {}
@@ -148,7 +152,8 @@ class Stream {
   void Restart(const Seen& seen);
   void ReportMissingRequests(Place place, const Tally& tally, const Seen* answer = nullptr);
   void ReportMtuMismatch(Place place, std::string seen);
-  void ReportStall();
+  void NoteHole(Place place);
+  bool ReportStall();
   void ReportOpenEnd();
 
   // stream_requests.cc

@@ -286,7 +286,7 @@ void Stream::OnRepeat(const Seen& seen, const Request& request, Request& earlier
     earlier.maybe_partial = true;
   }
   ++earlier.times_seen;
-  earlier.sent = seen.time;
+  earlier.sent_before = std::exchange(earlier.sent, seen.time);
   now_.previous = position;
 }
 
@@ -400,8 +400,10 @@ void Stream::CheckRnrWait(const Seen& seen, const Request& earlier) {
                                     capture_has_holes_ || !now_.skipped_responses.empty() ||
                                     since_last_try >= kShortestAckTimeout;
   const bool clocks_disagree = waited < Duration{} || nak.place.time < earlier.sent;
+  // The last try may have been the network's late copy of one that this follows in good time.
+  const bool timely = earlier.times_seen > 1 && seen.time - earlier.sent_before >= *nak.rnr_wait;
   // Counted from the last try, since this NAK may be a late copy of the one that the requester got.
-  const bool early = !other_cause_possible && !clocks_disagree && MayJudgeResponses() &&
+  const bool early = !other_cause_possible && !clocks_disagree && !timely && MayJudgeResponses() &&
                      since_last_try + kTimestampError < *nak.rnr_wait / 2;
   // One prompt copy may be the network's doing. Two in a row are not.
   const bool early_again = now_.early_repeat == earlier.position;

@@ -271,9 +271,11 @@ void Stream::CheckMsn(const Seen& seen, const Tally& tally, const Request* reque
       .lead = lead,
       .after_more_messages = tally.messages > 0,
       .maybe_repeated = flow().has_reads && (!HasItsStart() || traffic_.retransmitted > 0)};
-  if (std::optional<Claim> claim = now_.msn.Judge(seen, leeway)) {
-    all_.findings.Add(seen.flow, Place::Of(seen), *std::move(claim));
-  }
+  std::optional<MsnTracker::Fault> fault = now_.msn.Judge(seen, leeway);
+  if (!fault) return;
+  if (!fault->too_high) return all_.findings.Add(seen.flow, Place::Of(seen), fault->claim);
+  // It may answer a repeat, and count later requests, where the capture lacks both.
+  all_.suspicions.Add(seen.flow, Place::Of(seen), fault->claim, flow_, seen.frame + 1);
 }
 
 void Stream::CheckGoBackN(const Seen& seen, Position last) {
@@ -288,12 +290,14 @@ void Stream::CheckGoBackN(const Seen& seen, Position last) {
       std::any_of(first, end, [](const Request& request) { return request.times_seen > 1; })) {
     return;
   }
-  all_.findings.Add(seen.flow, Place::Of(seen),
-                    {Rule::kGoBackN,
-                     StrCat("the ", end - first, " packets after the NAKed PSN ",
-                            PsnAt(back.position), " are acknowledged without being sent again"),
-                     "all of them again; for a NIC with selective repeat, pass --allow go-back-n",
-                     back.nak_frame});
+  // A capture drops frames in bursts, which may take all the repeats and show only in other flows.
+  all_.suspicions.Add(seen.flow, Place::Of(seen),
+                      {Rule::kGoBackN,
+                       StrCat("the ", end - first, " packets after the NAKed PSN ",
+                              PsnAt(back.position), " are acknowledged without being sent again"),
+                       "all of them again; for a NIC with selective repeat, pass --allow go-back-n",
+                       back.nak_frame},
+                      kNoFlow, back.nak_frame);
 }
 
 void Stream::LearnResponseMtu(const Seen& seen, Position position) {
@@ -385,7 +389,7 @@ std::optional<Claim> Stream::CheckReadResponse(const Seen& seen, Position positi
 }
 
 void Stream::ReportSkippedResponse(const Mark& skipped) {
-  capture_has_holes_ = true;
+  NoteHole(skipped.place);
   if (skipped.position <= now_.dropped_until) return;
   Report(skipped.place,
          {Rule::kResponseMissing, StrCat("no response was seen for PSN ", PsnAt(skipped.position),

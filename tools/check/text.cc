@@ -173,9 +173,12 @@ report::TestCase TestCaseOf(const Result& result, const RuleInfo& info) {
 }  // namespace
 
 std::string ToText(const Result& result) {
+  const std::string roce = result.roce_frames > result.extent.frames
+                               ? StrCat("with batches that hold ", result.roce_frames, " of")
+                               : StrCat(result.roce_frames, " of them");
   std::string text =
-      StrCat(report::Printable(result.file), ": ", Count(result.extent.frames, "frame"), ", ",
-             result.roce_frames, " of them RoCE v2\n", ConnectionsText(result));
+      StrCat(report::Printable(result.file), ": ", Count(result.extent.frames, "frame"), ", ", roce,
+             " RoCE v2\n", ConnectionsText(result));
   for (const Section& section : kSections) text += SectionText(result, section);
   return StrCat(text, "\n", VerdictText(result), "\n");
 }

@@ -142,7 +142,7 @@ for (const button of document.querySelectorAll('button[data-lane]')) {
     lane = lanes[button.dataset.lane];
     frames = lane.frames.map(([number, time, psn, kind, headers, rules]) =>
         ({number, time, psn, kind, headers, rules}));
-    const at = frames.findIndex(frame => frame.number == button.dataset.frame);
+    const at = frames.findIndex(frame => frame.number === button.dataset.frame);
     chosen = frames[at];
     viewer.querySelector('b').textContent = lane.name;
     viewer.showModal();
@@ -152,24 +152,24 @@ for (const button of document.querySelectorAll('button[data-lane]')) {
 </script>
 )js";
 
-// The requests of one end, and the responses to them, by frame.
+// The requests of one end, and the responses to them, by id.
 using Lane = std::map<uint64_t, Sample>;
 
 std::string LaneName(size_t connection, size_t end) { return absl::StrCat(connection, "-", end); }
 
 void AddArrow(const Arrow& arrow, const Traffic& traffic, Lane& lane) {
   const roce::Headers& headers = arrow.headers;
-  Sample sample{arrow.time, 0, arrow.frame, Sample::Kind::kRequest, headers, arrow.payload_bytes};
+  Sample sample{arrow.time, 0, arrow.id, Sample::Kind::kRequest, headers, arrow.payload_bytes};
   if (headers.info().Has(roce::kResponse)) {
     const bool refuses = roce::AckKindOf(headers.syndrome) != roce::AckKind::kAck;
     sample.kind = refuses ? Sample::Kind::kNak : Sample::Kind::kResponse;
   }
   // PSNs wrap, so it is placed by a neighbour.
-  auto near = lane.lower_bound(arrow.frame);
+  auto near = lane.lower_bound(arrow.id);
   if (near != lane.begin()) --near;
   const int64_t known = near != lane.end() ? near->second.psn : 0;
   sample.psn = known + headers.psn.Since(roce::Psn(traffic.first_psn + known));
-  lane.emplace(arrow.frame, sample);
+  lane.emplace(arrow.id, sample);
 }
 
 std::string LanesAsJson(const Result& result) {
@@ -178,7 +178,7 @@ std::string LanesAsJson(const Result& result) {
   for (size_t i = 0; i < result.connections.size() && samples < kMaxViewedSamples; ++i) {
     for (const size_t end : {0, 1}) {
       for (const Sample& sample : result.connections[i].ends[end].traffic.samples) {
-        lanes[{i, end}].emplace(sample.frame, sample);
+        lanes[{i, end}].emplace(sample.id, sample);
         ++samples;
       }
     }
@@ -186,7 +186,7 @@ std::string LanesAsJson(const Result& result) {
   std::map<uint64_t, std::string> rules;
   for (const Finding& finding : result.findings) {
     if (finding.ladder.empty()) continue;
-    std::string& names = rules[finding.frames[0]];
+    std::string& names = rules[finding.ids[0]];
     names.append(names.empty() ? "" : ", ").append(InfoOf(finding.rule).name);
     for (const Arrow& arrow : finding.ladder) {
       const size_t end = SenderOfRequest(arrow);
@@ -203,9 +203,9 @@ std::string LanesAsJson(const Result& result) {
         "Requests of " + NameOf(ends[key.second]) + " to " + NameOf(ends[1 - key.second]);
     entry["first"] = traffic.first_psn;
     entry["thinned"] = lane.size() < traffic.packets + traffic.responses;
-    for (const auto& [frame, sample] : lane) {
-      const auto named = rules.find(frame);
-      entry["frames"].push_back({frame, sample.time.count(), sample.psn,
+    for (const auto& [id, sample] : lane) {
+      const auto named = rules.find(id);
+      entry["frames"].push_back({LabelOf(id), sample.time.count(), sample.psn,
                                  static_cast<int>(sample.kind),
                                  Describe(sample.headers, sample.payload_bytes),
                                  named != rules.end() ? named->second : ""});
@@ -216,9 +216,9 @@ std::string LanesAsJson(const Result& result) {
 
 }  // namespace
 
-std::string ViewerButton(size_t connection, size_t end, uint64_t frame, const std::string& label) {
+std::string ViewerButton(size_t connection, size_t end, uint64_t id, const std::string& label) {
   return absl::StrCat("<button hidden data-lane='", LaneName(connection, end), "' data-frame='",
-                      frame, "'>", label, "</button>");
+                      LabelOf(id), "'>", label, "</button>");
 }
 
 std::string Viewer(const Result& result, const std::string& legend) {

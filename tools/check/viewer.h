@@ -13,7 +13,7 @@ inline size_t SenderOfRequest(const Arrow& arrow) {
 }
 
 // Opens the viewer on the requests of that end, at a frame or, for 0, on all of them.
-std::string ViewerButton(size_t connection, size_t end, uint64_t frame, const std::string& label);
+std::string ViewerButton(size_t connection, size_t end, uint64_t id, const std::string& label);
 
 // The viewer with its data and script. It comes after the buttons.
 std::string Viewer(const Result& result, const std::string& legend);

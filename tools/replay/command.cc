@@ -79,7 +79,8 @@ absl::StatusOr<int> Replay(const Options& options) {
   };
   const absl::StatusOr<Recording> recording = ReadRecording(options.file, *setup, replay_part);
   if (!recording.ok()) return recording.status();
-  if (!replayed) return NothingToReplay(*recording);
+  // A NIC whose requests are all malformed must not pass.
+  if (!replayed && recording->has_unsound_frames) return NothingToReplay(*recording);
 
   absl::Status status = sent.Finish();
   if (!options.junit.empty()) {

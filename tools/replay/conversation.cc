@@ -147,7 +147,7 @@ void FindStretches(Conversation& conversation) {
         stretch.responses.push_back(&response);
       }
     }
-    std::ranges::sort(stretch.responses, {}, &ReplayFrame::number);
+    std::ranges::sort(stretch.responses, {}, &ReplayFrame::order);
   }
 }
 

@@ -15,7 +15,7 @@ using Position = int64_t;
 
 // A frame, recorded or ours, without its envelope.
 struct ReplayFrame : roce::Headers {
-  uint64_t number = 0;  // In the capture.
+  uint64_t number = 0;  // In the capture. The frames of a batch share one.
   int64_t time_ns = 0;
   Position position = 0;
   uint32_t payload_bytes = 0;
@@ -27,6 +27,7 @@ struct ReplayFrame : roce::Headers {
   Position newest_request = 0;  // The furthest one recorded before it.
   bool steps_back = false;      // An earlier response had got as far.
   bool after_silence = false;   // Long enough for a timeout.
+  uint32_t order = 0;           // Rises with each frame of its part.
 
   bool Is(roce::Message message) const { return info().message == message; }
   // Any response but a NAK counts as an ACK.

@@ -35,6 +35,8 @@ std::string NameOf(const Conversation& c) {
                 c.envelope.destination.ToString(), " QP ", c.responder_qp);
 }
 
+constexpr char kNothingToReplay[] = "the capture holds no request that can be replayed";
+
 bool WasCompared(const Result& result) {
   return result.difference || result.requests_compared + result.responses_compared > 0;
 }
@@ -174,6 +176,10 @@ std::string AsText(const Recording& recording, const std::vector<Result>& result
   uint64_t compared = 0;
   for (const Result& result : results)
     compared += result.requests_compared + result.responses_compared;
+  if (std::ranges::none_of(results, WasCompared)) {
+    if (!recording.extent.damaged) verdict = Paint(Colour::kYellow, "Not compared:");
+    return StrCat(text, "\n", verdict, " ", kNothingToReplay, "; ", extent, "\n");
+  }
   return StrCat(
       text, "\n", verdict, first != nullptr ? " our engine does not send" : " our engine sends",
       " what was recorded, with ", report::Count(compared, "frame"), " compared; ", extent, "\n");
@@ -181,10 +187,13 @@ std::string AsText(const Recording& recording, const std::vector<Result>& result
 
 std::string AsJson(const Recording& recording, const std::vector<Result>& results) {
   const Result* first = FirstDiffering(results);
+  const bool compared = std::ranges::any_of(results, WasCompared);
   Json conversations = Json::array();
   for (const Result& result : results) conversations.push_back(JsonOf(result));
   Json json = {{"file", report::Printable(recording.name)},
-               {"verdict", first != nullptr ? "differs" : "conforms"},
+               {"verdict", first != nullptr ? "differs"
+                           : compared       ? "conforms"
+                                            : "not compared"},
                {"frames", recording.frames},
                {"first_difference", first != nullptr ? JsonOf(*first->difference) : Json()},
                {"compared", Union(results, &Result::compared)},
@@ -210,6 +219,9 @@ std::string AsJunit(const Recording& recording, const std::vector<Result>& resul
       test.result = report::TestCase::Result::kSkipped;
       test.message = VerdictOf(result);
     }
+  }
+  if (results.empty()) {
+    cases.push_back({"replay", report::TestCase::Result::kSkipped, kNothingToReplay});
   }
   cases.push_back(recording.extent.AsTestCase());
   return report::JunitXml("uroce replay " + recording.name, cases);

@@ -22,9 +22,10 @@ struct Traffic {
   std::vector<ReplayFrame> responses;
 };
 
-ReplayFrame ToReplayFrame(const capture::Frame& frame) {
+ReplayFrame ToReplayFrame(const capture::Frame& frame, uint32_t order) {
   ReplayFrame kept = {frame.packet};
   kept.number = frame.number;
+  kept.order = order;
   kept.time_ns = frame.time_ns;
   kept.payload_bytes = frame.payload_bytes;
   kept.pad = frame.packet.pad;
@@ -49,7 +50,8 @@ class Sorter {
     traffic_.resize(pairing_.size());
     Traffic& traffic = traffic_[id];
     if (traffic.requests.empty()) traffic.envelope = frame.packet.envelope;
-    (is_response ? traffic.responses : traffic.requests).push_back(ToReplayFrame(frame));
+    (is_response ? traffic.responses : traffic.requests)
+        .push_back(ToReplayFrame(frame, ++kept_frames_));
     kept_bytes_ += sizeof(ReplayFrame) + frame.packet.payload.size();
   }
 
@@ -93,7 +95,7 @@ class Sorter {
       left_out_["of responses without sure requests: if both are there, --setup can pair them"] +=
           std::exchange(traffic.responses, {}).size();
     }
-    kept_bytes_ = 0;
+    kept_bytes_ = kept_frames_ = 0;
     return part;
   }
 
@@ -163,6 +165,7 @@ class Sorter {
   std::vector<Traffic> traffic_;  // By flow.
   std::map<std::string_view, uint64_t> left_out_;
   size_t kept_bytes_ = 0;
+  uint32_t kept_frames_ = 0;
 };
 
 }  // namespace
@@ -183,6 +186,7 @@ absl::StatusOr<Recording> ReadRecording(
   while (const capture::Frame* frame = reader.Next()) {
     if (sorter.kept_bytes() >= part_bytes) replay_part();
     sorter.Add(*frame);
+    recording.has_unsound_frames |= !frame->sound();
     if (progress.Due()) progress.Show(frame->number, reader.FractionRead());
   }
   absl::Status status = reader.Verdict();

@@ -18,6 +18,7 @@ inline constexpr size_t kMaxPartBytes = 512 << 20;
 struct Recording {
   std::string name;
   uint64_t frames = 0;  // Of RoCE v2.
+  bool has_unsound_frames = false;
   capture::Extent extent;
   std::vector<std::vector<Conversation>> parts;
   std::vector<std::string> warnings;

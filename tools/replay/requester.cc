@@ -235,20 +235,20 @@ class RequesterReplay {
     return response;
   }
 
-  bool ComesAfter(Position position, uint64_t number) const {
+  bool ComesAfter(Position position, uint64_t order) const {
     return std::ranges::any_of(conversation_.ResponsesAt(position),
-                               [number](const ReplayFrame& later) {
-                                 return later.number > number && !later.Is(Message::kAcknowledge);
+                               [order](const ReplayFrame& later) {
+                                 return later.order > order && !later.Is(Message::kAcknowledge);
                                });
   }
 
-  // Readies our requester for frame `number`, which acknowledges all before `end` and needs all
+  // Readies our requester for frame `order`, which acknowledges all before `end` and needs all
   // before `needed` to have been sent. False if a response is missing that the capture holds later.
-  bool CatchUp(Position end, Position needed, uint64_t number) {
+  bool CatchUp(Position end, Position needed, uint64_t order) {
     while (acknowledged_ < end && !over_) {
       const Work& work = stretch_.WorkAt(acknowledged_);
       if (sent_ <= acknowledged_) break;
-      if (work.AwaitsResponse() && ComesAfter(acknowledged_, number)) return false;
+      if (work.AwaitsResponse() && ComesAfter(acknowledged_, order)) return false;
       acknowledged_ = work.AwaitsResponse() ? acknowledged_ + 1 : std::min({end, work.end, sent_});
       if (!conversation_.reliable() || (!work.AwaitsResponse() && sent_ >= needed)) continue;
       result_.assumed.insert("responses that the capture lacks");
@@ -272,7 +272,7 @@ class RequesterReplay {
     if (response.ack_kind() == AckKind::kReserved) return;
     const Position before = acknowledged_;
     const bool in_order =
-        CatchUp(is_data || is_nak ? at : at + 1, std::min(at + 1, stretch_.end()), response.number);
+        CatchUp(is_data || is_nak ? at : at + 1, std::min(at + 1, stretch_.end()), response.order);
     // A response past the stretch would concern a packet that our requester hasn't sent.
     if (over_ || at == stretch_.end()) return;
     const bool news = in_order && at >= before;

@@ -110,3 +110,11 @@ def pcap_of(packets: Iterable[Packet], snap: int = 65535) -> bytes:
 def in_turn(*packets: Packet, step_ns: int = 1000) -> list[Packet]:
     """The packets with evenly spaced times."""
     return [replace(packet, ns=step_ns * (i + 1)) for i, packet in enumerate(packets)]
+
+
+def batch_of(packets: list[Packet]) -> Packet:
+    """One IPv4 datagram for packets of one size, as segmentation offload shows them."""
+    first, id_at = packets[0], _IP + 4
+    cut = [packet.patched(id_at, i.to_bytes(2, "big")) for i, packet in enumerate(packets)]
+    data = cut[0].data[:first._bth] + b"".join(packet.data[first._bth:] for packet in cut)
+    return first._sealed(bytearray(data)).with_icrc(data[-4:])
