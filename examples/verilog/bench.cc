@@ -17,6 +17,7 @@
 namespace {
 
 constexpr uint64_t kCycleNs = 4;
+constexpr uint64_t kCyclesOfStuck = 4096;
 constexpr size_t kBeatBytes = 8;
 constexpr size_t kRegionBytes = 65536;
 
@@ -31,8 +32,8 @@ class Bench {
 
   void Run() {
     while (const std::optional<uint64_t> until = link_.Turn(now_)) {
-      // The clock stands still for uroce until the responder has taken every frame.
-      while (now_ < *until || !link_.arrived.empty()) Cycle();
+      // The clock stands still for uroce until the responder has taken every frame, or is stuck.
+      while (now_ < *until || (!link_.arrived.empty() && waited_ < kCyclesOfStuck)) Cycle();
       pollfd input{.fd = isatty(STDIN_FILENO) ? -1 : STDIN_FILENO, .events = POLLIN};
       std::string request;
       if (poll(&input, 1, 0) == 1 && getline(std::cin, request))
@@ -51,6 +52,7 @@ class Bench {
     rtl_.clk = 0;
     rtl_.eval();
 
+    waited_ = rtl_.rx_tvalid && !rtl_.rx_tready ? waited_ + 1 : 0;
     if (rtl_.rx_tvalid && rtl_.rx_tready) {
       fed_ = rtl_.rx_tlast ? 0 : fed_ + kBeatBytes;
       if (rtl_.rx_tlast) link_.arrived.pop_front();
@@ -71,6 +73,8 @@ class Bench {
       rtl_.first_psn = NumberOf(request, "rq_psn");
       rtl_.mtu = NumberOf(request, "mtu");
       rtl_.writable = (NumberOf(request, "access") & 2) != 0;
+      link_.arrived.clear();
+      fed_ = 0;
       rtl_.rst = 1;
       Cycle();
       rtl_.rst = 0;
@@ -89,7 +93,8 @@ class Bench {
   Vresponder rtl_;
   Link link_;
   uint64_t now_ = 0;
-  size_t fed_ = 0;  // Of the first frame that has arrived.
+  size_t fed_ = 0;       // Of the first frame that has arrived.
+  uint64_t waited_ = 0;  // Cycles for which a beat has not been taken.
   std::string sent_;
 };
 

@@ -48,6 +48,8 @@ class Link:
             elif message.startswith(b"until "):
                 return int(message.split()[1])
             else:
+                if message.startswith(b"open "):  # What a stuck design left is of no use to it.
+                    self.arrived.clear()
                 self._say(await self._agent.answer(message.decode()))
         self.close()
         return None

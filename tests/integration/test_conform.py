@@ -188,6 +188,15 @@ def test_a_bad_device_file_names_its_line_and_the_cure(lab, text, cause):
     assert cause in lab.local.uroce("conform", "--device", "d.toml", status=2).stderr
 
 
+@pytest.mark.parametrize("options, cause", [
+    ([], "--device needs --socket"), (["--agent", "127.0.0.1"], "[qp] need --socket"),
+    (["--export", "d.toml/cases"], "--export: cannot write in")])
+def test_options_that_do_not_fit_are_refused_before_any_case(lab, options, cause):
+    (lab.folder / "d.toml").write_text("clock = true")
+    result = lab.local.uroce("conform", "--device", "d.toml", *options, status=2)
+    assert cause in result.stderr and result.stdout == ""
+
+
 @pytest.mark.parametrize("text, content, cause", [
     ("", b"\x80\0\0\6time 0", "put `clock = true` in its file"),
     ("", b"\x80\0\0\2ok", "lacks qp= or rkey="),

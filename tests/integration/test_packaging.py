@@ -108,6 +108,19 @@ def test_deb_depends_on_the_drivers_that_the_engine_loads(lab, packages):
 
 
 @pytest.mark.ci
+def test_the_python_package_is_installed_and_pip_takes_it(prefix, tmp_path):
+    installed = prefix / "share/uroce/python"
+    subprocess.run(["/usr/bin/python3", "-m", "pip", "install", "--no-index", "--no-cache-dir",
+                    "--no-build-isolation", "--target", tmp_path / "site",
+                    shutil.copytree(installed, tmp_path / "copy")], check=True, timeout=120)
+    for folder in installed, tmp_path / "site":
+        assert ({file.name for file in folder.glob("uroce/*.py")}
+                == {file.name for file in SOURCE.glob("python/uroce/*.py")})
+        subprocess.run(["/usr/bin/python3", "-BSc", "from uroce import Agent, Ethernet, Link"],
+                       env={"PYTHONPATH": str(folder)}, cwd=tmp_path, check=True, timeout=60)
+
+
+@pytest.mark.ci
 def test_man_page_has_every_option(lab, prefix):
     page = lab.local.run("man", "--warnings", "-l", prefix / "share/man/man1/uroce.1")
     assert page.stderr == ""

@@ -7,6 +7,7 @@ import os
 import shutil
 import socket
 import struct
+import subprocess
 import sys
 
 import pytest
@@ -42,10 +43,11 @@ def test_a_link_serves_its_agent_and_gives_a_core_bare_packets(tmp_path):
         link = uroce.Link(tmp_path / "s", Memory(), uroce.Ethernet())
         peer = listener.accept()[0]
     ours, theirs = bytes.fromhex("020000000002"), ARP[6:12]
+    frame = ours + theirs + b"\x08\0" + PACKET + bytes(26)
     with peer:
         peer.sendall(b"".join(map(message, [
-            ARP, ours + theirs + b"\x08\0" + PACKET + bytes(26), theirs + ours + b"\x08\0" + PACKET,
-            "read offset=1 length=2", "open type=4 needs=send,ud", "event", "until 9"])))
+            ARP, frame, "read offset=1 length=2", "open type=4 needs=send,ud", "event", frame,
+            theirs + ours + b"\x08\0" + PACKET, "until 9"])))
         peer.shutdown(socket.SHUT_WR)
         assert asyncio.run(link.turn(5)) == 9
         assert list(link.arrived) == [PACKET]
@@ -69,6 +71,10 @@ def test_the_verilog_responder_passes_each_of_its_bugs_is_caught_and_a_run_repea
                            timeout=300).stdout
     assert output.count("ok  ") == 8 and output.count("ok   bug") == 5
 
+    lab.local.start(lab.folder / "out/build/bench", "f")
+    blind = lab.local.uroce("conform", "--socket", "f", "--device", example / "fixed.toml").stdout
+    assert blind.endswith(f"; {blind.count('(not checked')} of the passed not fully checked\n")
+
     lab.local.start(lab.folder / "out/build/bench", "s")
     lab.local.uroce("conform", "--socket", "s", "--device", example / "device.toml",
                     "--export", "again")
@@ -78,13 +84,59 @@ def test_the_verilog_responder_passes_each_of_its_bugs_is_caught_and_a_run_repea
     assert filecmp.cmpfiles(first, second, names, shallow=False)[0] == names
 
 
+def stuck_copy(lab):
+    """The example, but its receiver stops for good at the second frame after a reset."""
+    folder = shutil.copytree(SOURCE / "examples/verilog", lab.folder / "stuck")
+    ready = "assign rx_tready = state == RECEIVE && !rst"
+    text = (folder / "responder.v").read_text()
+    assert ready in text
+    (folder / "responder.v").write_text(text.replace(ready, f"""reg stuck;
+        always @(posedge clk) stuck <= !rst && (stuck || rx_tvalid && rx_tready && rx_tlast);
+        {ready} && !stuck"""))
+    return folder
+
+
+def assert_a_stuck_case_fails_alone(lab, example):
+    (lab.folder / "two.conform").write_text("".join(
+        f"case {name}\nrule Writes are acknowledged.\n" + "".join(
+            f"inject WRITE_ONLY psn={psn} data=8*a\nexpect ACK psn={psn}\n" for psn in range(count))
+        for name, count in [("stuck", 2), ("fresh", 1)]))
+    output = lab.local.uroce("conform", "two.conform", "--socket", "s", "--device",
+                             example / "device.toml", status=1).stdout
+    assert "FAIL  stuck" in output and "pass  fresh" in output
+
+
+@pytest.mark.soak
+def test_a_stuck_design_does_not_hang_the_verilator_bench(lab, example):
+    folder = stuck_copy(lab)
+    subprocess.run(["/usr/bin/python3", "-Bc", "import run; run.build()"], cwd=folder, check=True,
+                   timeout=300)
+    lab.local.start(folder / "build/bench", "s")
+    assert_a_stuck_case_fails_alone(lab, example)
+
+
+def start_cocotb(lab, folder, layer):
+    python = lab.local.run(shutil.which("cocotb-config"), "--python-bin").stdout.strip()
+    return lab.local.start(python, folder / "cocotb_bench.py", "s", layer,
+                           env={"PYTHONPATH": str(lab.source("python"))})
+
+
+needs_cocotb = pytest.mark.skipif(not shutil.which("cocotb-config"), reason="cocotb is not on PATH")
+
+
 @pytest.mark.ci
-@pytest.mark.skipif(not shutil.which("cocotb-config"), reason="cocotb is not on PATH")
+@needs_cocotb
+def test_a_stuck_design_does_not_hang_cocotb(lab, example):
+    bench = start_cocotb(lab, stuck_copy(lab), "ethernet")
+    assert_a_stuck_case_fails_alone(lab, example)
+    bench.wait()
+
+
+@pytest.mark.ci
+@needs_cocotb
 @pytest.mark.parametrize("layer", ["ethernet", "ip"])
 def test_the_verilog_responder_passes_under_cocotb(lab, example, layer):
-    python = lab.local.run(shutil.which("cocotb-config"), "--python-bin").stdout.strip()
-    bench = lab.local.start(python, example / "cocotb_bench.py", "s", layer,
-                            env={"PYTHONPATH": str(lab.source("python"))})
+    bench = start_cocotb(lab, example, layer)
     report = json.loads(lab.local.uroce("conform", "--socket", "s", "--device",
                                         example / "device.toml", "--json").stdout)
     assert report["passed"] > 30

@@ -52,6 +52,12 @@ size_t CountOf(const std::vector<Finished>& all, Outcome::Result result) {
       all, [result](const Finished& one) { return one.outcome.result == result; });
 }
 
+size_t CountPartlyChecked(const std::vector<Finished>& all) {
+  return std::ranges::count_if(all, [](const Finished& one) {
+    return one.outcome.result == kPassed && !one.outcome.unchecked.empty();
+  });
+}
+
 absl::StatusOr<std::vector<Case>> ChosenCases(const Options& options) {
   absl::StatusOr<std::vector<Case>> cases = LoadScripts(options.scripts);
   if (!cases.ok() || options.only.empty()) return cases;
@@ -122,6 +128,7 @@ std::string Json(const std::vector<Finished>& all, const std::string& target) {
       {"passed", CountOf(all, kPassed)},
       {"failed", CountOf(all, kFailed)},
       {"skipped", CountOf(all, kSkipped)},
+      {"not_fully_checked", CountPartlyChecked(all)},
       {"cases", cases}};
   return document.dump(2) + "\n";
 }
@@ -209,6 +216,24 @@ absl::StatusOr<std::unique_ptr<Target>> TargetFor(const Options& options, const 
   return WithFixedQp(*std::move(target), device, timing.patience);
 }
 
+absl::Status CheckDeviceFits(const Options& options, const Device& device) {
+  if (options.device.empty() || !options.socket.empty()) return absl::OkStatus();
+  // Otherwise uroce itself would pass in the device's place.
+  if (options.agent.empty() && options.export_folder.empty()) {
+    return absl::InvalidArgumentError("--device needs --socket, --agent or --export");
+  }
+  if (options.agent.empty() || (!device.fixed && !device.drives_clock)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      StrCat(options.device, ": `clock` and [qp] need --socket: take them out for --agent"));
+}
+
+std::string Summary(const std::vector<Finished>& all, const std::string& target) {
+  const size_t partly = CountPartlyChecked(all);
+  return StrCat("\n", Printable(target), ": ", CountOf(all, kPassed), " passed, ",
+                CountOf(all, kFailed), " failed, ", CountOf(all, kSkipped), " skipped",
+                partly == 0 ? "" : StrCat("; ", partly, " of the passed not fully checked"), "\n");
+}
+
 absl::StatusOr<int> Judge(const Options& options) {
   const absl::StatusOr<std::vector<Case>> cases = ChosenCases(options);
   if (!cases.ok()) return cases.status();
@@ -219,7 +244,11 @@ absl::StatusOr<int> Judge(const Options& options) {
   if (absl::Status status = PrepareJunit(*cases, options); !status.ok()) return status;
   absl::StatusOr<Device> device = options.device.empty() ? Device() : ReadDevice(options.device);
   if (!device.ok()) return device.status();
+  if (absl::Status status = CheckDeviceFits(options, *device); !status.ok()) return status;
   device->drives_clock &= !options.socket.empty();
+  if (!options.export_folder.empty()) {
+    if (absl::Status status = PrepareExport(options.export_folder); !status.ok()) return status;
+  }
   const Timing timing = TimingFor(options, *device);
   const absl::StatusOr<std::unique_ptr<Target>> target = TargetFor(options, *device, timing);
   if (!target.ok()) return target.status();
@@ -237,11 +266,7 @@ absl::StatusOr<int> Judge(const Options& options) {
   if (!status.ok()) return status;
   std::string name = options.agent + options.socket;
   if (name.empty()) name = "in-process";
-  status = report::WriteStandardOutput(
-      options.json
-          ? Json(all, name)
-          : StrCat("\n", Printable(name), ": ", CountOf(all, kPassed), " passed, ",
-                   CountOf(all, kFailed), " failed, ", CountOf(all, kSkipped), " skipped\n"));
+  status = report::WriteStandardOutput((options.json ? Json : Summary)(all, name));
   if (!status.ok()) return status;
   return CountOf(all, kFailed) == 0 ? report::kExitConforms : report::kExitViolations;
 }

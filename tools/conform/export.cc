@@ -1,5 +1,7 @@
 #include "tools/conform/export.h"
 
+#include <unistd.h>
+
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -87,12 +89,16 @@ Document DocumentOf(const Step& step) {
 
 }  // namespace
 
-absl::Status Export(const std::string& folder, const Case& script, const Outcome& outcome) {
+absl::Status PrepareExport(const std::string& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
-  if (error)
-    return absl::UnavailableError(
-        absl::StrCat("--export: cannot make ", folder, ": ", error.message()));
+  if (!error && access(folder.c_str(), W_OK | X_OK) != 0) error = {errno, std::generic_category()};
+  if (!error) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat("--export: cannot write in ", folder, ": ", error.message()));
+}
+
+absl::Status Export(const std::string& folder, const Case& script, const Outcome& outcome) {
   const std::string file = FileNameFor(script.name);
   const std::string stem = absl::StrCat(folder, "/", file);
   const std::vector<std::string> needs =

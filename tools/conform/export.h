@@ -4,7 +4,10 @@
 
 namespace uroce::conform {
 
-// Writes the case, as it was run, to NAME.pcap and NAME.json in the folder, which it makes.
+// Makes the folder, so that a bad path shows before a long run.
+absl::Status PrepareExport(const std::string& folder);
+
+// Writes the case, as it was run, to NAME.pcap and NAME.json in the folder.
 absl::Status Export(const std::string& folder, const Case& script, const Outcome& outcome);
 
 }  // namespace uroce::conform
