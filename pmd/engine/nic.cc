@@ -36,7 +36,8 @@ class Moderation {
 
  private:
   static constexpr roce::Duration kWindow = std::chrono::microseconds(500);
-  static constexpr uint64_t kFramesInWindow = 16;
+  // A slower stream has a small window, and a nap would leave its sender idle.
+  static constexpr uint64_t kFramesInWindow = 96;
 
   roce::Time since_{};
   uint64_t received_ = 0;
