@@ -58,7 +58,8 @@ absl::Status CheckMtuOption(const Settings& settings, const Interface& interface
 absl::Status PortInUse(const std::string& where) {
   return absl::AlreadyExistsError(absl::StrFormat(
       "UDP port %u of %s is in use, by another uroce engine or by Soft-RoCE; share that engine "
-      "(same user and --name) or stop it (ss -ulpn sport = %u shows it)",
+      "(same user and --name) or stop it (ss -ulpn sport = %u shows it); one whose last program "
+      "has just ended leaves within 5 s",
       roce::kRocePort, where, roce::kRocePort));
 }
 

@@ -18,6 +18,17 @@ bool IsAtomic(SendOpcode opcode) {
   return opcode == SendOpcode::kCompareSwap || opcode == SendOpcode::kFetchAdd;
 }
 
+// The one that is being sent, and those near it that no fence holds back.
+uint32_t ReadsThatMayGo(SendQueue& queue, uint64_t sending) {
+  uint32_t reads = 0;
+  const uint64_t end = std::min(queue.tail(), sending + kMaxReadDepth);
+  for (uint64_t index = sending - std::min<uint64_t>(sending - queue.head(), kMaxReadDepth);
+       index < end && (index <= sending || (queue[index].flags & kFence) == 0); ++index) {
+    reads += queue[index].info->awaits_response;
+  }
+  return reads;
+}
+
 }  // namespace
 
 bool CanSend(QpType type, SendOpcode opcode) {
@@ -136,10 +147,9 @@ SendWork* Requester::NextWork() {
 // For a request that goes in stretches.
 [[gnu::noinline]] bool Requester::MayContinue(const SendWork& work) {
   const bool new_read = work.info->awaits_response && next_ == sent_ && next_ > work.first_packet;
-  // A program that reads one at a time may claim more depth than its peer serves. Mostly the peer
-  // runs the same code, and serves what this end does.
-  const uint8_t served = core_.attributes.responder_depth;
-  if (new_read && (!HasReadDepthLeft() || (served > 0 && awaited_responses_ >= served))) {
+  // A program may claim more depth than its peer serves, and never use it. So no more requests are
+  // in flight than its reads would make if each went whole.
+  if (new_read && (!HasReadDepthLeft() || awaited_responses_ >= ReadsThatMayGo(queue_, sending_))) {
     return false;
   }
   const uint64_t end = work.EndOfStretch(next_);

@@ -103,7 +103,15 @@ Batch::Frame Batch::Take() {
   const size_t bytes = std::min(packet_bytes_, rest_.size());
   const MutableBytes frame(rest_.data() - header_bytes_, header_bytes_ + bytes);
   rest_ = rest_.subspan(bytes);
-  if (is_one_right_frame_) return {frame, true};
+  if (is_one_right_frame_) {
+    uint8_t* udp = &frame[header_bytes_ - kUdpBytes];
+    const Bytes addresses(&frame[ip_offset_ + (ipv4_ ? 12 : 8)], udp);
+    // No offload has finished this checksum, and in a capture it would suggest a batch.
+    if (Load16(udp + 6) == OnesComplementSum(addresses, kProtocolUdp + Load16(udp + 4))) {
+      Store16(udp + 6, 0);
+    }
+    return {frame, true};
+  }
 
   const MutableBytes datagram = WriteHeaders(frame.data(), bytes, id_);
   const bool right = IsPacketSize(bytes) && IsRightWithPossibleId(frame.data(), datagram);

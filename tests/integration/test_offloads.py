@@ -151,14 +151,15 @@ def test_a_long_read_repeats_little(lab, fault):
 
 
 def test_a_capture_of_headers_is_judged(lab):
-    engine = lab.engine("--pcap", "short.pcap", "--pcap-snaplen", 128).up()
-    engine.pair("ibv_rc_pingpong -g 1 -n 5 -s 8192")
+    link = lab.link()
+    engine = engine_on(link.a, "iface", "--pcap", "short.pcap", "--pcap-snaplen", 128)
+    engine.pair("ibv_rc_pingpong -g 1 -n 5 -s 1024", engine_on(link.b, "udp"), link.a.ipv4)
     engine.uroce("fault", "loss=0.001%")  # The file becomes pcapng.
     engine.down()
-    lengths = lab.local.run("tshark", "-r", "short.pcap", "-T", "fields", "-e", "frame.cap_len",
-                            "-e", "frame.len").stdout
+    lengths = link.a.host.run("tshark", "-r", "short.pcap", "-T", "fields", "-e", "frame.cap_len",
+                              "-e", "frame.len").stdout
     assert set(lengths.splitlines()) == {"128\t1082", "62\t62"}
-    report = json.loads(lab.local.uroce("check", "short.pcap", "--json").stdout)
+    report = json.loads(link.a.host.uroce("check", "short.pcap", "--json").stdout)
     assert report["verdict"] == "conforms"
     assert [finding["rule"] for finding in report["findings"]] == ["snap-length"]
     assert "add --pcap" in lab.engine("--pcap-snaplen", 128).run("true", status=125).stderr

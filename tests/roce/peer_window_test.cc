@@ -29,6 +29,8 @@ TEST_F(PeerWindowTest, ALongReadGoesInRequestsThatKeepToTheReadDepth) {
   Connect({.depth = 2});
   Post(SendOpcode::kRead, 130 * kMtu);
   Post(SendOpcode::kWrite, 8);
+  Post(SendOpcode::kRead, 8);
+  Post(SendOpcode::kRead, 8);
   Expect({kReadRequest, {.psn = 0, .at = 0, .length = 64 * kMtu}});
   Expect({kReadRequest, {.psn = 64, .at = 64 * kMtu, .length = 64 * kMtu}});
   ExpectSilence();
@@ -42,15 +44,29 @@ TEST_F(PeerWindowTest, ALongReadGoesInRequestsThatKeepToTheReadDepth) {
   EXPECT_EQ(Contents(), std::to_string(130 * kMtu) + "x");
 }
 
+TEST_F(PeerWindowTest, ALoneReadNeedsNoMoreOfItsPeerThanIfItWentWhole) {
+  Bound(4);
+  Connect({.depth = 16});
+  Post(SendOpcode::kRead, 130 * kMtu);
+  Post(SendOpcode::kRead, 8, kFence);
+  Expect({kReadRequest, {.psn = 0}});
+  ExpectSilence();
+  InjectResponses(0, 64);
+  Expect({kReadRequest, {.psn = 64}});
+  ExpectSilence();
+}
+
 TEST_F(PeerWindowTest, AReadIsRepeatedWithinTheRequestsThatWereSent) {
   Bound();
   Connect();
   Post(SendOpcode::kRead, 100 * kMtu);
-  EXPECT_EQ(SkipPackets(), 2);
+  Post(SendOpcode::kRead, 8);
+  EXPECT_EQ(SkipPackets(), 3);
   Inject({kReadResponseFirst, {.psn = 0}});
   Inject({kReadResponseMiddle, {.psn = 2}});
   Expect({kReadRequest, {.psn = 1, .at = kMtu, .length = 63 * kMtu}});
   Expect({kReadRequest, {.psn = 64, .at = 64 * kMtu, .length = 36 * kMtu}});
+  Expect({kReadRequest, {.psn = 100}});
   ExpectSilence();
 }
 

@@ -19,7 +19,7 @@ from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.wr import SGE, SendWR
 from rc_end import gid_of, publish, wait_for
 
-PACKETS = 128
+PACKETS = 64
 BYTES = PACKETS * 1024
 ACCESS = e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_REMOTE_READ
 
