@@ -18,6 +18,7 @@ from harness.process import wait_until
 MIB = 1 << 20
 PYTHON = "/usr/bin/python3"
 # Greets each connection and keeps it open.
+PS = "env -u LD_PRELOAD ps -e"  # It hangs with ASan's runtime preloaded.
 TCP_SERVER = """
 import socket
 listener, kept = socket.create_server(("", 9000)), []
@@ -182,7 +183,7 @@ def test_what_ssh_started_outlives_the_host_that_started_it(lab):
     for port in (7471, 7472):
         cluster.engine.uroce("wait", "--host", 2, "--port", port)
     cluster.fault("power-off,host=1")
-    wait_until(lambda: not launcher.running() and "ssh" not in cluster.sh(2, "ps -e"), "ssh's end")
+    wait_until(lambda: not launcher.running() and "ssh" not in cluster.sh(2, PS), "ssh's end")
     for port in (7471, 7472):
         cluster.run(2, "rdma_client", "-s", "host2", "-p", port)
 
@@ -209,7 +210,7 @@ def test_a_host_that_loses_power_says_no_goodbye(lab):
     cluster.fault("power-off,host=1")
     assert [process.wait(None).status for process in doomed] == [-signal.SIGKILL] * 2
     assert "host1 is off" in cluster.run(1, "true", status=125).stderr
-    wait_until(lambda: "sleep" not in cluster.sh(2, "ps -e"), "the daemon's end")
+    wait_until(lambda: "sleep" not in cluster.sh(2, PS), "the daemon's end")
     assert cluster.sh(2, "ss -Htn").startswith("ESTAB") and tcp.running()
     assert "DISCONNECT" not in rdma.close().output
     cluster.fault("clear")
