@@ -196,7 +196,7 @@ def test_every_form_of_our_captures(name, tmp_path):
                                   if "not-v2" not in file.name])
 def test_every_form_of_outside_captures(file, tmp_path):
     expected = assert_every_form_agrees(read_packets(file), tmp_path)
-    assert [each[0] for each in expected.values()] == [0, 2 if "cnp" in file.name else 0]
+    assert [each[0] for each in expected.values()] == [0, 0]
 
 
 def test_a_fault_is_still_found_in_every_form(tmp_path):

@@ -451,7 +451,7 @@ REPLAY_ROW = "Capture: Frames that `replay` holds"
 
 
 @soak
-def test_a_replay_says_where_it_stopped():
+def test_a_replay_goes_on_in_a_second_part():
     datagram = read_packets(SOURCE / "pcaps/ud-send.pcap")[0]
     datagram = datagram.resized(4096 - len(datagram.data) // 4 * 4)
     most = ROWS[REPLAY_ROW].most
@@ -462,9 +462,8 @@ def test_a_replay_says_where_it_stopped():
             capture.write(datagram.set(psn=i).later(i * 1000).record())
     result = uroce("replay", "t.pcap")
     Path("t.pcap").unlink()
-    stop = re.search(rf"frame (\d+) and all after it, .* at most {most >> 20} MiB",
-                     result.stdout + result.stderr)
-    assert int(stop[1]) == pytest.approx(frames, rel=0.05)
+    assert re.search(rf"replayed in 2 parts of .*{most >> 20} MiB", result.stdout + result.stderr)
+    assert f"read the whole file, {frames * 21 // 20} frames" in result.stdout
 
 
 PACKETS_ROW = "Script: Packets that a case takes"
