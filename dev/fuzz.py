@@ -42,6 +42,7 @@ FUZZERS = {
                       ("-detect_leaks=0",)),
     "rdma_cm": Fuzzer(256),
     "netlink": Fuzzer(256, (), (b"uverbs",)),
+    "socket": Fuzzer(512),
     "captures": Fuzzer(4096, ("capture_file/marks.h",), MAGICS),
     "scripts": Fuzzer(1024, ("tools/conform/script.cc", "tools/conform/fields.cc",
                              "tools/conform/packets.cc"), NUMBERS),

@@ -1,6 +1,7 @@
 """Large inputs that once crashed or stalled a parser, the fuzzers, and 100,000 simulated runs."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -41,7 +42,9 @@ def test_each_fuzzer_runs_and_finds_nothing():
                             capture_output=True, text=True, timeout=3600)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
     rows = [line.split() for line in result.stdout.splitlines() if line.endswith(" none")]
-    assert len(rows) == 9 and all(int(edges.replace(",", "")) > 500 for _, _, edges, _, _ in rows)
+    built = re.findall(r'{"(\w+)", Fuzz', (SOURCE / "tests/fuzz/fuzzers.h").read_text())
+    assert sorted(row[0] for row in rows) == sorted(built)
+    assert all(int(edges.replace(",", "")) > 500 for _, _, edges, _, _ in rows), rows
 
 
 @pytest.mark.soak
