@@ -37,8 +37,7 @@ uint8_t* WriteHeadersThroughIp(uint8_t* at, const roce::Envelope& envelope, uint
                              .protocol = protocol,
                              .saddr = htonl(envelope.source.ipv4()),
                              .daddr = htonl(envelope.destination.ipv4())});
-    const uint16_t sum = roce::OnesComplementSum({at, sizeof(iphdr)});
-    roce::Store16(at + offsetof(iphdr, check), static_cast<uint16_t>(~sum));
+    roce::MendIpv4Checksum(at);
     return at + sizeof(iphdr);
   }
   at = WriteEthernetHeader(at, envelope, roce::kEtherTypeIpv6);

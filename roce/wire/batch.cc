@@ -22,6 +22,11 @@ bool MayFollow(const uint8_t* bth, const uint8_t* first) {
 
 }  // namespace
 
+uint16_t UnfinishedUdpChecksum(const uint8_t* ip, uint16_t udp_length) {
+  const Bytes addresses = ip[0] >> 4 == 4 ? Bytes(ip + 12, 8) : Bytes(ip + 8, 32);
+  return OnesComplementSum(addresses, kProtocolUdp + udp_length);
+}
+
 std::optional<Batch> Batch::In(MutableBytes frame, size_t ip_offset) {
   if (frame.size() < ip_offset + kIpv4Bytes + kUdpBytes) return std::nullopt;
   const uint8_t* ip = &frame[ip_offset];
@@ -105,9 +110,8 @@ Batch::Frame Batch::Take() {
   rest_ = rest_.subspan(bytes);
   if (is_one_right_frame_) {
     uint8_t* udp = &frame[header_bytes_ - kUdpBytes];
-    const Bytes addresses(&frame[ip_offset_ + (ipv4_ ? 12 : 8)], udp);
     // No offload has finished this checksum, and in a capture it would suggest a batch.
-    if (Load16(udp + 6) == OnesComplementSum(addresses, kProtocolUdp + Load16(udp + 4))) {
+    if (Load16(udp + 6) == UnfinishedUdpChecksum(&frame[ip_offset_], Load16(udp + 4))) {
       Store16(udp + 6, 0);
     }
     return {frame, true};

@@ -11,6 +11,9 @@ namespace uroce::roce {
 inline constexpr size_t kMaxBatchPackets = 64;
 inline constexpr size_t kMaxBatchBytes = 65535;  // From the IP header on.
 
+// What a UDP checksum holds until the offloads have run: the sum of the addresses and the length.
+uint16_t UnfinishedUdpChecksum(const uint8_t* ip, uint16_t udp_length);
+
 // What UDP segmentation and receive offload pass around in place of frames: one set of headers up
 // to UDP's, and then several packets, each from its BTH to its ICRC. All but the last have one
 // size. A plain frame is a batch of one.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "roce/wire/batch.h"
 #include "roce/wire/icrc.h"
 
 namespace uroce::capture {
@@ -326,11 +327,8 @@ class Decoder {
     return kRoce;
   }
 
-  // Until the offloads have run, a UDP checksum covers only the addresses and the length.
   bool AwaitsOffload(Bytes from_ip) const {
-    const Bytes addresses = from_ip[0] >> 4 == 4 ? from_ip.subspan(12, 8) : from_ip.subspan(8, 32);
-    return Load16(&rest_[6]) ==
-           roce::OnesComplementSum(addresses, roce::kProtocolUdp + Load16(&rest_[4]));
+    return Load16(&rest_[6]) == roce::UnfinishedUdpChecksum(from_ip.data(), Load16(&rest_[4]));
   }
 
   void ReadTransport(Bytes captured, size_t wire_bytes) {

@@ -34,9 +34,8 @@ void StretchHeaders(uint8_t* ip, bool ipv4, size_t packet_bytes) {
   } else {
     roce::Store16(ip + 4, udp_length);
   }
-  const roce::Bytes addresses(ip + (ipv4 ? 12 : 8), udp);
   roce::Store16(udp + 4, udp_length);
-  roce::Store16(udp + 6, roce::OnesComplementSum(addresses, roce::kProtocolUdp + udp_length));
+  roce::Store16(udp + 6, roce::UnfinishedUdpChecksum(ip, udp_length));
 }
 
 }  // namespace
