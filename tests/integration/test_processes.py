@@ -1,11 +1,8 @@
 """Programs under sanitizers and debuggers, programs that fork, and many programs at once."""
 
-import shutil
-import subprocess
-
 import pytest
 
-from harness import free_port
+from harness import conda, free_port
 
 TEXT = "watched closely"
 GDB = ["gdb", "-batch", "-nx", "-return-child-result"]
@@ -53,21 +50,11 @@ def test_python_forks_and_spawns_workers(site, lab):
     assert "checked both workers with /usr/lib/" in run_python_workers(site, lab, "python3")
 
 
-@pytest.fixture(scope="module")
-def conda_prefix(module_lab):
-    if not shutil.which("micromamba"):
-        pytest.skip("micromamba is needed to install conda-forge's Python and rdma-core")
-    prefix = module_lab.folder / "conda"
-    subprocess.run(["micromamba", "create", "--quiet", "--yes", "--prefix", prefix,
-                    "--channel", "conda-forge", "python=3.12", "rdma-core"],
-                   check=True, timeout=600, umask=0o022)
-    return prefix
-
-
 @pytest.mark.soak
-def test_condas_python_and_rdma_core(site, lab, conda_prefix):
-    output = run_python_workers(site, lab, conda_prefix / "bin/python")
-    assert f"checked both workers with {conda_prefix}/lib/" in output
+def test_condas_python_and_rdma_core(site, lab):
+    prefix = conda.environment("python=3.12", "rdma-core=65.0")
+    output = run_python_workers(site, lab, prefix / "bin/python")
+    assert f"checked both workers with {prefix}/lib/" in output
 
 
 @pytest.mark.parametrize("ranks", [6, pytest.param(64, marks=pytest.mark.ci)])

@@ -12,7 +12,7 @@ import sys
 
 import pytest
 
-from harness import SOURCE
+from harness import SOURCE, conda
 
 sys.path.insert(0, str(SOURCE / "python"))
 import uroce  # noqa: E402
@@ -116,16 +116,12 @@ def test_a_stuck_design_does_not_hang_the_verilator_bench(lab, example):
 
 
 def start_cocotb(lab, folder, layer):
-    python = lab.local.run(shutil.which("cocotb-config"), "--python-bin").stdout.strip()
+    python = conda.environment("cocotb=2.0.1", "python=3.13") / "bin/python"
     return lab.local.start(python, folder / "cocotb_bench.py", "s", layer,
                            env={"PYTHONPATH": str(lab.source("python"))})
 
 
-needs_cocotb = pytest.mark.skipif(not shutil.which("cocotb-config"), reason="cocotb is not on PATH")
-
-
 @pytest.mark.ci
-@needs_cocotb
 def test_a_stuck_design_does_not_hang_cocotb(lab, example):
     bench = start_cocotb(lab, stuck_copy(lab), "ethernet")
     assert_a_stuck_case_fails_alone(lab, example)
@@ -133,7 +129,6 @@ def test_a_stuck_design_does_not_hang_cocotb(lab, example):
 
 
 @pytest.mark.ci
-@needs_cocotb
 @pytest.mark.parametrize("layer", ["ethernet", "ip"])
 def test_the_verilog_responder_passes_under_cocotb(lab, example, layer):
     bench = start_cocotb(lab, example, layer)

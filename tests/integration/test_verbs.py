@@ -6,12 +6,11 @@ projects met. The tests do not need that file.
 
 import dataclasses
 import json
-import shutil
 import subprocess
 
 import pytest
 
-from harness import BUILD, SOURCE, sanitizers
+from harness import BUILD, SOURCE, conda, sanitizers
 
 ci = pytest.mark.ci
 
@@ -25,7 +24,7 @@ BEYOND_TSAN = ["Memory.Dma*", "Memory.AnOnDemandRegionFollows*", "Memory.AnImpli
                "Process.AChildOpensTheDeviceAnew*", "Process.ABlockedSignal*"]
 
 OLDEST_RDMA_CORE = "rdma-core=28.9"
-NEWEST_RDMA_CORE = "rdma-core"
+NEWEST_RDMA_CORE = "rdma-core=65.0"
 ABSENT_FROM_OLDEST = {"Query.TheThreeGidQueriesAgree", "Query.PromisesNoOrderWithinAMessage",
                       "WorkRequests.AnAtomicWriteStoresOneAlignedWord"}
 
@@ -127,22 +126,11 @@ def owner(lab):
     return dataclasses.replace(lab.local, user=None)
 
 
-def install(package):
-    """Returns the prefix of a conda-forge package, which stays in the build folder."""
-    prefix = BUILD / "conda" / package.replace("=", "-")
-    if not (prefix / "bin/ibv_rc_pingpong").exists():
-        if not shutil.which("micromamba"):
-            pytest.skip("micromamba is not installed")
-        run_tool("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel",
-                 "conda-forge", package)
-    return prefix
-
-
 @ci
 @pytest.mark.parametrize("package, absent", [(OLDEST_RDMA_CORE, ABSENT_FROM_OLDEST),
                                              (NEWEST_RDMA_CORE, set())], ids=["oldest", "newest"])
 def test_another_rdma_core(owner, program, package, absent):
-    prefix = install(package)
+    prefix = conda.environment(package)
     search_path = f"LD_LIBRARY_PATH={prefix}/lib"
     assert f"{prefix}/lib/libibverbs.so.1" in owner.run("env", search_path, "ldd", program).stdout
     engine = owner.engine("--devices", 2).up()
@@ -153,7 +141,7 @@ def test_another_rdma_core(owner, program, package, absent):
 
 @ci
 def test_flush_with_the_newest_rdma_core(owner):
-    prefix = install(NEWEST_RDMA_CORE)
+    prefix = conda.environment(NEWEST_RDMA_CORE)
     program = owner.folder / "flush_tests"
     run_tool("c++", "-std=c++20", "-DUROCE_VERBS_HAVE_FLUSH", f"-I{SOURCE}", f"-I{prefix}/include",
              SOURCE / "tests/verbs/flush_test.cc", SOURCE / "tests/verbs/fixture.cc",
