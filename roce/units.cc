@@ -7,14 +7,12 @@
 #include <limits>
 #include <string>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
+#include "roce/text.h"
 
 namespace uroce::roce {
 namespace {
 
-using absl::StrCat;
+using text::StrCat;
 using Spellings = std::initializer_list<std::string_view>;
 
 // Converts to int64_t with room for sums.
@@ -42,7 +40,7 @@ struct Error {
 };
 
 Error Refuse(std::string_view text, const Kind& kind, const std::string& cause) {
-  return {StrCat("'", std::string(text.substr(0, kMaxQuotedBytes)), "' is not ", kind.name,
+  return {StrCat("'", text.substr(0, kMaxQuotedBytes), "' is not ", kind.name,
                  cause.empty() ? "" : ", as ", cause, ": ", kind.cure)};
 }
 
@@ -55,13 +53,10 @@ struct Quantity {
 
 Parsed<Quantity> Split(std::string_view text, const Kind& kind) {
   // Word processors put no-break and thin spaces before a unit, and µ has two code points.
-  std::string plain = absl::StrReplaceAll(std::string(text), {{"\u00A0", " "},
-                                                              {"\u2009", " "},
-                                                              {"\u202F", " "},
-                                                              {"\u00B5", "u"},
-                                                              {"\u03BC", "u"},
-                                                              {"_", ""}});
-  absl::StripAsciiWhitespace(&plain);
+  std::string plain = text::Replace(text, "_", "");
+  for (const char* space : {"\u00A0", "\u2009", "\u202F"}) plain = text::Replace(plain, space, " ");
+  for (const char* micro : {"\u00B5", "\u03BC"}) plain = text::Replace(plain, micro, "u");
+  plain = std::string(text::Trim(plain));
   if (plain.starts_with('-')) return Refuse(text, kind, "it is negative");
   if (plain.find(',') != std::string::npos) {
     return Refuse(text, kind, "a comma may mark decimals or thousands");
@@ -77,7 +72,7 @@ Parsed<Quantity> Split(std::string_view text, const Kind& kind) {
 
 // Takes K, M, G or T off the front of `unit`, and returns 1 to 4, or 0 if there is none.
 int TakePrefix(std::string& unit) {
-  const size_t index = std::string_view("kmgt").find(absl::ascii_tolower(unit[0]));
+  const size_t index = std::string_view("kmgt").find(text::Lower(unit)[0]);
   if (index == std::string_view::npos) return 0;
   unit.erase(0, 1);
   return static_cast<int>(index) + 1;
@@ -116,7 +111,7 @@ Parsed<double> ParseRate(std::string_view text) {
   double rate = quantity.value.number * std::pow(1000, TakePrefix(unit));
   if (IsOneOf(unit, {"B", "BPS", "B/S"}))
     return Refuse(text, kRateUnits, "it may be bits or bytes");
-  const std::string lower = absl::AsciiStrToLower(unit);
+  const std::string lower = text::Lower(unit);
   if (IsOneOf(unit, {"B/s", "Bps", "B/sec"}) || IsOneOf(lower, {"byte/s", "bytes/s"})) {
     rate *= 8;
   } else if (!IsOneOf(lower, {"", "b", "be", "bit", "bits", "bps", "b/s", "b/sec", "bit/s",
@@ -130,7 +125,7 @@ Parsed<double> ParseRate(std::string_view text) {
 Parsed<Duration> ParseDuration(std::string_view text) {
   const Parsed<Quantity> quantity = Split(text, kTimeUnits);
   if (!quantity.ok()) return Error{quantity.error};
-  const std::string unit = absl::AsciiStrToLower(quantity.value.unit);
+  const std::string unit = text::Lower(quantity.value.unit);
   if (unit.empty() && quantity.value.number != 0) return Refuse(text, kTimeUnits, "it has no unit");
   const double each = IsOneOf(unit, {"", "ns", "nsec"})                  ? 1
                       : IsOneOf(unit, {"us", "usec"})                    ? 1e3
@@ -152,7 +147,7 @@ Parsed<uint64_t> ParseBytes(std::string_view text) {
   if (IsOneOf(unit, {"Kb", "Mb", "Gb", "Tb"}))
     return Refuse(text, kSizeUnits, "it may be bits or bytes");
   const int power = TakePrefix(unit);
-  absl::AsciiStrToLower(&unit);
+  unit = text::Lower(unit);
   const bool binary = unit.empty() || (power > 0 && IsOneOf(unit, {"i", "ib"}));
   if (!binary && !IsOneOf(unit, {"b", "byte", "bytes"})) return UnknownUnit(text, kSizeUnits);
   // Where a point marks thousands, 1.500 is 1500.

@@ -13,7 +13,7 @@ function(uroce_unit_tests folder)
   endif()
 endfunction()
 
-uroce_unit_tests(roce uroce_roce PkgConfig::pcap)
+uroce_unit_tests(roce uroce_roce abseil PkgConfig::pcap)
 uroce_unit_tests(faults uroce_faults)
 uroce_unit_tests(sim uroce_testbed)
 uroce_unit_tests(pmd uroce_pmd)

@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
+#include "roce/text.h"
 #include "verbs_provider/shim/event_socket.h"
 #include "verbs_provider/strict/sanitizer.h"
 #include "verbs_provider/verbs/context.h"
@@ -15,9 +14,9 @@
 namespace uroce::verbs_provider {
 namespace {
 
-std::optional<uint32_t> IndexOf(absl::string_view device_name) {
+std::optional<uint32_t> IndexOf(std::string_view device_name) {
   uint32_t index = 0;
-  if (!absl::ConsumePrefix(&device_name, "uroce") || !absl::SimpleAtoi(device_name, &index)) {
+  if (!device_name.starts_with("uroce") || !text::ParseInteger(device_name.substr(5), &index)) {
     return std::nullopt;
   }
   return index;

@@ -5,10 +5,10 @@
 #include <cstring>
 #include <optional>
 
-#include "absl/strings/str_cat.h"
 #include "roce/explain/device_label.h"
 #include "roce/invariant.h"
 #include "roce/queues/send_queue.h"
+#include "roce/text.h"
 #include "roce/transport/host.h"
 
 namespace uroce::roce {
@@ -74,9 +74,9 @@ std::string NamesOfAttributes(uint32_t mask) {
   std::string names;
   for (; mask != 0; mask &= mask - 1) {
     const auto bit = static_cast<size_t>(std::countr_zero(mask));
-    absl::StrAppend(&names, names.empty() ? "" : ", ",
-                    bit < std::size(kNames) ? absl::StrCat("IBV_QP_", kNames[bit])
-                                            : absl::StrCat("attribute bit ", bit));
+    text::StrAppend(&names, names.empty() ? "" : ", ",
+                    bit < std::size(kNames) ? text::StrCat("IBV_QP_", kNames[bit])
+                                            : text::StrCat("attribute bit ", bit));
   }
   return names;
 }
@@ -84,11 +84,11 @@ std::string NamesOfAttributes(uint32_t mask) {
 // The name of a number that stands for something, or nothing if it is an amount.
 std::optional<std::string> NameIn(std::string_view style, uint64_t number) {
   const auto small = static_cast<uint8_t>(number);
-  if (style == "hex") return absl::StrCat("0x", absl::Hex(number));
+  if (style == "hex") return text::StrCat("0x", text::Hex(number));
   if (style == "device") {
     const std::string host =
-        number < kLabelsPerHost ? "" : absl::StrCat("host", number / kLabelsPerHost, "/");
-    return absl::StrCat(host, "uroce", number % kLabelsPerHost);
+        number < kLabelsPerHost ? "" : text::StrCat("host", number / kLabelsPerHost, "/");
+    return text::StrCat(host, "uroce", number % kLabelsPerHost);
   }
   if (style == "status") return std::string(NameOf(WorkStatus{small}));
   if (style == "event") return NameOfError(AsyncEvent{small});
@@ -129,9 +129,9 @@ Field TakeField(const Placeholder& place, Bytes& values) {
 std::string Spell(const Field& field, std::string_view style) {
   const auto* amount = std::get_if<int64_t>(&field.value);
   if (amount == nullptr) return std::get<std::string>(field.value);
-  if (style.empty()) return absl::StrCat(*amount);
+  if (style.empty()) return text::StrCat(*amount);
   const size_t bar = style.find('|');
-  return absl::StrCat(*amount, " ",
+  return text::StrCat(*amount, " ",
                       std::string(*amount == 1 ? style.substr(0, bar) : style.substr(bar + 1)));
 }
 
@@ -161,7 +161,7 @@ std::string Describe(const Reason& reason) {
 }
 
 Explanation ExplanationOf(uint32_t qp, const Reason& reason) {
-  Explanation line{.message = absl::StrCat("QP ", qp), .fields = {{"qp", qp}}};
+  Explanation line{.message = text::StrCat("QP ", qp), .fields = {{"qp", qp}}};
   AddReason(reason, line);
   UROCE_ASSERT(!line.details.empty());
   const Explanation::Detail& what = line.details.front();
@@ -174,11 +174,11 @@ Explanation ExplanationOf(uint32_t qp, const Reason& reason) {
 Explanation ExplanationOfRefusal(const std::string& object, const std::string& verb, int error,
                                  const std::string& why, const Reason& details) {
   const char* known = strerrorname_np(error);
-  const std::string error_name = known != nullptr ? known : absl::StrCat("errno ", error);
+  const std::string error_name = known != nullptr ? known : text::StrCat("errno ", error);
   Explanation line{.code = "verb-refused", .fields = {{"verb", verb}, {"errno", error_name}}};
   if (!object.empty()) line.fields.emplace_back("object", object);
   AddReason(details, line);
-  line.message = absl::StrCat(object, object.empty() ? "" : ": ", verb, " refused: ", why,
+  line.message = text::StrCat(object, object.empty() ? "" : ": ", verb, " refused: ", why,
                               line.message, " (", error_name, ")");
   return line;
 }

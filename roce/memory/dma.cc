@@ -12,11 +12,15 @@ template <typename Word>
 void StoreLast(uint8_t* memory, const uint8_t* from, size_t size) {
   const size_t body = size - sizeof(Word);
   std::memcpy(memory, from, body);
-  // A release store would be enough, but arm64 has none for unaligned words.
-#ifdef __SANITIZE_THREAD__
-  std::atomic_signal_fence(std::memory_order_release);
-#else
-  std::atomic_thread_fence(std::memory_order_release);
+  OrderDma(std::memory_order_release);
+#ifndef __x86_64__
+  // The bytes of an unaligned store may show in any order, and a program may poll just the last.
+  if (reinterpret_cast<uintptr_t>(memory + body) % sizeof(Word) != 0) {
+    for (size_t at = body; at < size; ++at) {
+      std::atomic_ref(memory[at]).store(from[at], std::memory_order_release);
+    }
+    return;
+  }
 #endif
   StoreRaw(memory + body, LoadRaw<Word>(from + body));
 }
@@ -25,10 +29,12 @@ void StoreLast(uint8_t* memory, const uint8_t* from, size_t size) {
 
 bool Dma::Fetch(uint8_t* to, HostAddress memory, size_t size) {
   std::memcpy(to, memory.bytes, size);
+  OrderDma(std::memory_order_acquire);
   return true;
 }
 
 bool Dma::Place(HostAddress memory, const uint8_t* from, size_t size) {
+  OrderDma(std::memory_order_release);
   if (size >= sizeof(uint64_t)) {
     StoreLast<uint64_t>(memory.bytes, from, size);
   } else if (size >= sizeof(uint32_t)) {

@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 
-#include "absl/strings/str_cat.h"
+#include "roce/text.h"
 
 namespace uroce::roce {
 
@@ -42,7 +42,7 @@ Mac MulticastMacOf(const Gid& group) {
 std::string ToString(const Mac& mac) {
   std::string text;
   for (const uint8_t byte : mac) {
-    absl::StrAppend(&text, text.empty() ? "" : ":", absl::Hex(byte, absl::kZeroPad2));
+    text::StrAppend(&text, text.empty() ? "" : ":", text::Hex(byte, 2));
   }
   return text;
 }

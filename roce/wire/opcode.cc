@@ -1,6 +1,6 @@
 #include "roce/wire/opcode.h"
 
-#include "absl/strings/str_cat.h"
+#include "roce/text.h"
 
 namespace uroce::roce {
 namespace {
@@ -83,7 +83,7 @@ static_assert(kOpcodes[MakeOpcode(Service::kXrc, kWriteOnlyImmediate)].header_by
 
 [[gnu::cold, gnu::noinline]] std::string OpcodeName(uint8_t opcode) {
   const OpcodeInfo& info = kOpcodes[opcode];
-  if (info.message == Message::kUnknown) return absl::StrCat("opcode 0x", absl::Hex(opcode));
+  if (info.message == Message::kUnknown) return text::StrCat("opcode 0x", text::Hex(opcode));
   constexpr std::string_view kPrefixes[] = {"RC_", "UC_", "", "UD_", "", "XRC_", "", ""};
   return std::string(kPrefixes[opcode >> 5]).append(info.name);
 }

@@ -1,6 +1,6 @@
 #include "roce/wire/packet.h"
 
-#include "absl/strings/str_cat.h"
+#include "roce/text.h"
 
 namespace uroce::roce {
 namespace {
@@ -146,11 +146,11 @@ void ReadExtendedHeaders(const uint8_t* at, Headers& headers) {
 }
 
 [[gnu::cold, gnu::noinline]] std::string Describe(const Headers& h, size_t payload_bytes) {
-  using absl::Hex;
-  using absl::StrAppend;
+  using text::Hex;
+  using text::StrAppend;
   const OpcodeInfo& info = h.info();
   std::string text =
-      absl::StrCat(OpcodeName(h.opcode), " qp=", h.destination_qp, " psn=", h.psn.value());
+      text::StrCat(OpcodeName(h.opcode), " qp=", h.destination_qp, " psn=", h.psn.value());
   if (h.ack_request) text += " ackreq";
   if (h.solicited) text += " solicited";
   if (info.Has(kDeth)) StrAppend(&text, " qkey=0x", Hex(h.queue_key), " from=", h.source_qp);

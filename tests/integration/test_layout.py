@@ -13,8 +13,7 @@ ROWS = {folder: (job, uses) for folder, job, uses in re.findall(
     r"^\| `([\w/]+/)` \| (.*) \| (.*) \|$", MANUAL.partition("\n## ")[0], re.M)}
 PRODUCT = ("capture_file/", "roce/", "faults/", "sim/", "pmd/", "verbs_provider/", "tools/")
 # The headers that each library's name stands for in the table.
-LIBRARIES = {"Abseil's strings": "absl/strings/", "Abseil": "absl/", "DPDK": "rte_",
-             "ISA-L": "isa-l", "libpcap": "pcap"}
+LIBRARIES = {"Abseil": "absl/", "DPDK": "rte_", "ISA-L": "isa-l", "libpcap": "pcap"}
 
 
 def row_of(path):

@@ -55,6 +55,14 @@ def test_it_needs_only_libc(lab):
     assert needed == ["[libc.so.6]"]
 
 
+@pytest.mark.parametrize("library", ["liburoce.so", "liburoce-cm.so"])
+def test_what_it_loads_cannot_meet_an_applications_abseil_or_libstdcxx(lab, library):
+    tables = lab.local.run("readelf", "-dsW", lab.built("lib/uroce") / library).stdout
+    needed = [line for line in tables.splitlines() if "NEEDED" in line]
+    assert needed and not [line for line in needed if "libstdc++" in line]
+    assert "5uroce" in tables and "absl" not in tables
+
+
 def test_no_other_library_can_catch_its_calls_of_its_own_functions(lab):
     shim = lab.built("lib/uroce") / "liburoce-shim.so"
     rows = [line.split() for line in lab.local.run("readelf", "-rW", shim).stdout.splitlines()]

@@ -63,7 +63,8 @@ absl::StatusOr<int> RunRemotely(const std::vector<std::string>& words) {
   std::vector<std::string> command = {shell != nullptr && *shell != '\0' ? shell : "/bin/sh"};
   if (!request->command.empty()) command.insert(command.end(), {"-c", request->command});
   if (request->in_background && daemon(/*nochdir=*/1, /*noclose=*/1) != 0) {
-    return absl::ErrnoToStatus(errno, "ssh: cannot go to the background");
+    return absl::UnavailableError(
+        absl::StrCat("ssh: cannot go to the background: ", std::strerror(errno)));
   }
   // The loss of this host must not end a program on another.
   return RunChild(command, *variables, host->get(), IfKilled::kChildGoesOn);

@@ -57,7 +57,7 @@ void AppendToJournal(const char* kind, const std::string& fields) {
   const Uncancellable uncancellable;
   const int saved_errno = errno;
   latest_news = nullptr;
-  const std::string record = absl::StrCat(kind, "\t", getpid(), fields, "\n");
+  const std::string record = text::StrCat(kind, "\t", getpid(), fields, "\n");
   if (const pmd::Descriptor file(open(JournalPath(), O_WRONLY | O_APPEND | O_CLOEXEC));
       file.valid()) {
     [[maybe_unused]] const ssize_t written = write(file.get(), record.data(), record.size());
@@ -83,7 +83,7 @@ PlacedStack::PlacedStack(const Stack& stack) {
     path.resize(path.find('\0'));
     const std::string name = path.substr(path.rfind('/') + 1);
     if (name.starts_with("liburoce")) continue;
-    absl::StrAppend(&fields, fields.empty() ? "" : "\t", absl::Hex(place.address), " ", path);
+    text::StrAppend(&fields, fields.empty() ? "" : "\t", text::Hex(place.address), " ", path);
     // How libc starts a program or a thread is no part of a site.
     if (!name.starts_with("libc.so")) hash = roce::Mix(hash + place.address);
   }

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "absl/strings/str_cat.h"
+#include "roce/text.h"
 #include "verbs_provider/calls/stack_depot.h"
 
 // A process's side of pmd/ipc/control/journal.h. These keep errno, and any thread may call them.
@@ -18,7 +18,7 @@ template <typename... Fields>
 void Journal(const char* kind, const Fields&... fields) {
   if (!HasJournal()) return;
   std::string text;
-  (absl::StrAppend(&text, "\t", fields), ...);
+  (text::StrAppend(&text, "\t", fields), ...);
   AppendToJournal(kind, text);
 }
 

@@ -79,12 +79,11 @@ std::vector<CallFault> CountCall(CallWatch& watch, std::string_view verb, const 
   if (stack == nullptr) return striking;
   const uint64_t nth = ++watch.calls_of_sites[site];
   const uint64_t call = ++watch.calls_of_verbs[verb];
-  const absl::string_view name(verb.data(), verb.size());
   if (nth <= kJournalledCallsOfASite) {
-    Journal("call", name, absl::Hex(site), nth, call, statuses, stack->fields);
+    Journal("call", verb, text::Hex(site), nth, call, statuses, stack->fields);
   }
   if (!striking.empty() && ++watch.strikes <= kMaxStrikeRecords) {
-    Journal("struck", name, absl::Hex(site), nth, call, stack->fields);
+    Journal("struck", verb, text::Hex(site), nth, call, stack->fields);
   }
   return striking;
 }
@@ -161,7 +160,7 @@ void WatchedCall::Pause() const {
 }
 
 void NoteMade(const char* kind, uint64_t id) {
-  if (HasRoomForObject()) Journal("made", kind, id, absl::Hex(latest_site));
+  if (HasRoomForObject()) Journal("made", kind, id, text::Hex(latest_site));
 }
 
 void NoteFreed(const char* kind, uint64_t id) {

@@ -77,6 +77,7 @@ bool GuardedDma::Fetch(uint8_t* to, roce::HostAddress memory, size_t size) {
   PrefetchSequel(memory.bytes, size);
   return Reach(memory, size, [to, this](const uint8_t* where, size_t offset, size_t count) {
     copier_.Copy(to + offset, where, count);
+    roce::OrderDma(std::memory_order_acquire);
   });
 }
 

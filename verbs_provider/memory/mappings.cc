@@ -11,7 +11,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "verbs_provider/memory/kernel.h"
 #include "verbs_provider/memory/pin_table.h"
 #include "verbs_provider/process/uncancellable.h"
@@ -32,7 +31,7 @@ std::set<dev_t> OtherWrittenFileSystems() {
   std::set<dev_t> devices;
   std::ifstream mounts("/proc/self/mountinfo");
   for (std::string line; std::getline(mounts, line);) {
-    const auto is = [&line](const char* type) { return absl::StrContains(line, type); };
+    const auto is = [&line](const char* type) { return line.find(type) != std::string::npos; };
     unsigned minor = 0;
     if (std::sscanf(line.c_str(), "%*u %*u 0:%u", &minor) == 1 && !is(" - tmpfs ") &&
         !is(" - devtmpfs ") && !is(" - ramfs ") && !is(" - rootfs ") && !is(" - hugetlbfs ")) {

@@ -1,7 +1,7 @@
 #include "verbs_provider/runtime/lanes.h"
 
-#include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/shortage.h"
+#include "roce/text.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
@@ -57,7 +57,7 @@ Lane& Lanes::Choose() {
     const int error = Open();
     if (error == 0) return *all().back();
     SayIfVerbose(
-        {"no-lane", absl::StrCat("further CQs share a lock with others: ", pmd::ErrorText(error))});
+        {"no-lane", text::StrCat("further CQs share a lock with others: ", pmd::ErrorText(error))});
   }
   Lane& lane = *lanes_[least_used - uses_.begin()];
   if (*least_used == 0) Separate(lane);

@@ -11,11 +11,11 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/clock.h"
 #include "pmd/ipc/os/descriptor.h"
 #include "pmd/ipc/settings/variables.h"
 #include "roce/mix.h"
+#include "roce/text.h"
 #include "verbs_provider/json/json_line.h"
 #include "verbs_provider/process/uncancellable.h"
 
@@ -80,13 +80,13 @@ bool AppendToFile(const char* path, const std::string& text) {
 std::string Format(const Explanation& line, bool for_file) {
   const char* format = std::getenv(pmd::kLogFormatVariable);
   if (format != nullptr && std::strcmp(format, "json") == 0) return JsonLine(line);
-  return absl::StrCat(
-      "uroce: ", for_file ? absl::StrCat(program_invocation_short_name, "[", getpid(), "]: ") : "",
+  return text::StrCat(
+      "uroce: ", for_file ? text::StrCat(program_invocation_short_name, "[", getpid(), "]: ") : "",
       line.message, "\n");
 }
 
 Explanation WithNote(Explanation line, const std::string& note) {
-  absl::StrAppend(&line.message, " (", note, ")");
+  text::StrAppend(&line.message, " (", note, ")");
   return line;
 }
 
@@ -99,7 +99,7 @@ void Print(const Explanation& line, bool even_if_quiet = false) {
       const char* error = std::strerror(errno);
       WriteWhole(
           STDERR_FILENO,
-          Format(WithNote(line, absl::StrCat("cannot add this to ", path, ": ", error)), false));
+          Format(WithNote(line, text::StrCat("cannot add this to ", path, ": ", error)), false));
     }
   } else if (even_if_quiet || !IsOn(pmd::kQuietVariable)) {
     WriteWhole(STDERR_FILENO, Format(line, false));
@@ -111,7 +111,7 @@ void PrintLeftOut(Repeats& kind, const Explanation& example) {
   const uint64_t count = kind.left_out.exchange(0);
   if (count == 0) return;
   Explanation line{"left-out",
-                   absl::StrCat("left out ", count, " more like this: ", example.message),
+                   text::StrCat("left out ", count, " more like this: ", example.message),
                    {{"count", count}},
                    example.details};
   line.details.insert(line.details.begin(), {example.code, example.fields});

@@ -1,8 +1,8 @@
 #include "verbs_provider/runtime/outbound.h"
 
-#include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/shortage.h"
 #include "pmd/ipc/sockets/udp_sender.h"
+#include "roce/text.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
@@ -17,7 +17,7 @@ constexpr size_t kSmallRingBytes = 128 * 1024;
 }  // namespace
 
 void SayNoRing(const std::string& cause) {
-  Say({"no-direct-ring", absl::StrCat("a local peer's frames go by way of the engine: ", cause)});
+  Say({"no-direct-ring", text::StrCat("a local peer's frames go by way of the engine: ", cause)});
 }
 
 Outbound::Outbound(PortState& port, pmd::RingWriter uplink)

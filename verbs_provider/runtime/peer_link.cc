@@ -1,6 +1,6 @@
 #include "verbs_provider/runtime/peer_link.h"
 
-#include "absl/strings/str_cat.h"
+#include "roce/text.h"
 #include "roce/wire/frame_builder.h"
 #include "roce/wire/icrc.h"
 #include "verbs_provider/runtime/log.h"
@@ -139,7 +139,7 @@ bool PeerLink::ExtendAck(uint32_t source_qp, roce::Psn psn, uint32_t msn) {
   if (packet.datagram.size() <= mtu) return false;
   if (!std::exchange(port_.explained_oversize, true)) {
     Say({"packet-exceeds-link",
-         absl::StrCat("QP ", source_qp, ": path_mtu exceeds the link: a packet with ",
+         text::StrCat("QP ", source_qp, ": path_mtu exceeds the link: a packet with ",
                       packet.payload.size(), " B of payload does not fit the Ethernet MTU of ", mtu,
                       " and is dropped. Use a path_mtu of at most the port's ", "active_mtu, ",
                       roce::PathMtuFor(mtu)),

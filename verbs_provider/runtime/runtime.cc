@@ -2,9 +2,9 @@
 
 #include <pthread.h>
 
-#include "absl/strings/str_cat.h"
 #include "pmd/ipc/control/rendezvous.h"
 #include "pmd/ipc/os/shortage.h"
+#include "roce/text.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
@@ -94,7 +94,7 @@ std::string DescribeFailure(int error) {
     case ENFILE:
       return "it has no connection or descriptor left";
     case EUSERS:
-      return absl::StrCat("it serves at most ", pmd::kMaxProcesses - 1, " processes");
+      return text::StrCat("it serves at most ", pmd::kMaxProcesses - 1, " processes");
     default:
       return pmd::ErrorText(error);
   }
@@ -125,7 +125,7 @@ std::shared_ptr<Runtime> Runtime::Acquire() {
   if (const int error = fork_error != 0 ? fork_error : runtime->Start(name); error != 0) {
     runtime.reset();
     Say({"engine-unusable",
-         absl::StrCat("cannot use the engine '", name, "': ", DescribeFailure(error))});
+         text::StrCat("cannot use the engine '", name, "': ", DescribeFailure(error))});
     errno = error == ECONNREFUSED || error == ECONNRESET || error == EIO ? ENODEV : error;
     return nullptr;
   }

@@ -3,8 +3,6 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 #include "roce/mix.h"
 #include "verbs_provider/calls/watched_call.h"
 #include "verbs_provider/runtime/runtime.h"
@@ -35,7 +33,7 @@ uint64_t ShapeOfCommandLine() {
   std::ifstream words("/proc/self/cmdline");
   for (std::string word; std::getline(words, word, '\0');) {
     word.erase(0, word.rfind('/') + 1);
-    std::erase_if(word, absl::ascii_isdigit);
+    std::erase_if(word, [](char letter) { return letter >= '0' && letter <= '9'; });
     hash = Fold(hash, word);
   }
   return hash;

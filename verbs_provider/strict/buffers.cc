@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "roce/text.h"
 #include "verbs_provider/memory/guarded_dma.h"
 #include "verbs_provider/strict/hash.h"
 
@@ -43,11 +43,11 @@ void CopyOut(uintptr_t start, uint64_t size, std::vector<uint8_t>& copy) {
 }  // namespace
 
 std::string Describe(const Range& range) {
-  return absl::StrCat(range.size, " B at 0x", absl::Hex(range.start));
+  return text::StrCat(range.size, " B at 0x", text::Hex(range.start));
 }
 
 std::string Origin::Name() const {
-  return absl::StrCat(*queue, "'s ", std::string(operation), " with wr_id 0x", absl::Hex(id));
+  return text::StrCat(*queue, "'s ", std::string(operation), " with wr_id 0x", text::Hex(id));
 }
 
 void Regions::Add(const roce::KeyEntry& region) {
@@ -71,8 +71,8 @@ const Stack* Regions::FindUnmapping(const roce::KeyEntry& entry, const Range& ra
 }
 
 std::string Regions::DescribeStale(const std::string& user, uint32_t lkey, const Range& range) {
-  return absl::StrCat(user, " uses ", Describe(range), ", which were unmapped after MR lkey 0x",
-                      absl::Hex(lkey), " was registered. The MR still has the old pages");
+  return text::StrCat(user, " uses ", Describe(range), ", which were unmapped after MR lkey 0x",
+                      text::Hex(lkey), " was registered. The MR still has the old pages");
 }
 
 Buffers::Loan Buffers::LendOutbound(const Range& range, uint32_t lkey) {
@@ -142,7 +142,7 @@ void Buffers::CheckUntouched(const Range& lent, Shared& shared, const Range& wri
   const uint64_t offset =
       std::mismatch(scratch_.begin(), scratch_.end(), posted).second - shared.snapshot.data();
   reporter_.Report(Rule::kReceiveBufferWritten, shared.origin.Posted(), {}, [&] {
-    return absl::StrCat("the program wrote to byte ", offset, " of the ", Describe(lent), " of ",
+    return text::StrCat("the program wrote to byte ", offset, " of the ", Describe(lent), " of ",
                         shared.origin.Name(), " after posting it, and the NIC overwrites that");
   });
 }

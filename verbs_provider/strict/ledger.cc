@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "roce/text.h"
 
 namespace uroce::verbs_provider::strict {
 
@@ -19,9 +19,9 @@ Ledger::Request& Ledger::Add(std::string_view operation, uint64_t id,
     if (books_.keys.IsOtherKey(*region, sge.key, /*remote=*/false)) {
       books_.reporter.Report(
           Rule::kRkeyAsLkey, origin.Posted(), books_.regions.Registered(region->key), [&] {
-            return absl::StrCat(origin.Name(), " gives 0x", absl::Hex(sge.key),
+            return text::StrCat(origin.Name(), " gives 0x", text::Hex(sge.key),
                                 " as its lkey, but that is the MR's rkey. Its lkey is 0x",
-                                absl::Hex(region->key));
+                                text::Hex(region->key));
           });
       continue;
     }
@@ -42,7 +42,7 @@ void Ledger::Expect(const Request& request) {
   if (cq_->queue->ignores_overruns()) return;
   books_.reporter.Report(Rule::kCqTooSmall, request.origin.Posted(), {"created", cq_->created},
                          [&] {
-                           return absl::StrCat("with ", request.origin.Name(), ", ", cq_->expected,
+                           return text::StrCat("with ", request.origin.Name(), ", ", cq_->expected,
                                                " completions are due in ", cq_->name,
                                                ", which holds ", cq_->queue->capacity(),
                                                ". It overruns if they come before the next poll");
@@ -78,7 +78,7 @@ void Ledger::CheckPolled(const Request& request) {
     return;
   }
   books_.reporter.Report(Rule::kCompletionNotAwaited, request.freed, request.origin.Posted(), [&] {
-    return absl::StrCat("the buffer of ", request.origin.Name(), " was ",
+    return text::StrCat("the buffer of ", request.origin.Name(), " was ",
                         request.freed.stack != nullptr ? request.freed.event : "changed",
                         " before its completion was polled");
   });
@@ -104,9 +104,9 @@ void Ledger::ReportOverrun(const CqLoad* cq, uint64_t id, const Request* request
   const Witness posted = request != nullptr ? request->origin.Posted() : Witness();
   const Witness created{"created", cq != nullptr ? cq->created : nullptr};
   books_.reporter.Report(Rule::kCqOverrun, posted, created, [&] {
-    return absl::StrCat(
-        "the completion of ", name_, "'s wr_id 0x", absl::Hex(id), " overran ",
-        cq != nullptr ? absl::StrCat(cq->name, ", which holds ", cq->queue->capacity()) : "its CQ");
+    return text::StrCat(
+        "the completion of ", name_, "'s wr_id 0x", text::Hex(id), " overran ",
+        cq != nullptr ? text::StrCat(cq->name, ", which holds ", cq->queue->capacity()) : "its CQ");
   });
 }
 
@@ -127,7 +127,7 @@ void SendLedger::OnPosted() {
   if (request.signalled) return Expect(request);
   if (qp_.state() > roce::QpState::kSqd || !IsStuck()) return;
   books_.reporter.Report(Rule::kSendQueueUnsignalled, request.origin.Posted(), {}, [&] {
-    return absl::StrCat(request.origin.Name(), " fills its send queue of ", queue_.config().depth,
+    return text::StrCat(request.origin.Name(), " fills its send queue of ", queue_.config().depth,
                         " with unsignalled requests, so it will take no other");
   });
 }
@@ -135,7 +135,7 @@ void SendLedger::OnPosted() {
 void SendLedger::OnFreedEarly(Request& request, const Range& buffer, Witness witness, bool first) {
   if (!first) return;
   books_.reporter.Report(Rule::kFreedWhileOutstanding, witness, request.origin.Posted(), [&] {
-    return absl::StrCat("the ", Describe(buffer), " of ", request.origin.Name(), " are ",
+    return text::StrCat("the ", Describe(buffer), " of ", request.origin.Name(), " are ",
                         witness.event, " while it is outstanding. The NIC can still ",
                         request.inbound ? "write" : "read", " them");
   });
@@ -158,7 +158,7 @@ void SendLedger::OnFull() {
   if (!IsStuck()) return;
   books_.reporter.Report(Rule::kSendQueueStuck, {"refused", books_.reporter.Here()},
                          {"filled", requests_.back().origin.stack}, [&] {
-                           return absl::StrCat(
+                           return text::StrCat(
                                name_, "'s send queue can never drain: none of its ",
                                queue_.config().depth,
                                " requests is signalled, and a slot is free only once its own "
@@ -177,7 +177,7 @@ void SendLedger::OnSent(uint64_t index) {
     if (!Buffers::Changed(loan)) continue;
     loan.digest.reset();
     books_.reporter.Report(Rule::kSendBufferChanged, request.origin.Posted(), {}, [&] {
-      return absl::StrCat("the ", Describe(loan.range()), " of ", request.origin.Name(),
+      return text::StrCat("the ", Describe(loan.range()), " of ", request.origin.Name(),
                           " changed between the post and the NIC's read. Wait for its completion, "
                           "or post it inline");
     });
@@ -199,7 +199,7 @@ void SendLedger::OnNoReceive(uint32_t qp) {
   }
   const Origin& origin = requests_[taken_].origin;
   books_.reporter.Report(Rule::kNoReceivePosted, origin.Posted(), {}, [&] {
-    return absl::StrCat(origin.Name(), " found no receive posted at QP ", qp,
+    return text::StrCat(origin.Name(), " found no receive posted at QP ", qp,
                         ". It fails or waits, as rnr_retry says");
   });
 }
@@ -257,7 +257,7 @@ void ReceiveLedger::OnFreedEarly(Request& request, const Range& buffer, Witness 
   request.freed = witness;
   if (!first) return;
   books_.reporter.Report(Rule::kPostedReceiveFreed, witness, request.origin.Posted(), [&] {
-    return absl::StrCat("the ", Describe(buffer), " of ", request.origin.Name(), " are ",
+    return text::StrCat("the ", Describe(buffer), " of ", request.origin.Name(), " are ",
                         witness.event, " while it is posted. A message would still land there");
   });
 }
@@ -281,7 +281,7 @@ void ReceiveLedger::OnTaken() {
   const bool flushed = owner_ != nullptr && owner_->state() == roce::QpState::kError;
   if (freed.stack != nullptr && !flushed && std::ranges::any_of(request.loans, reachable)) {
     books_.reporter.Report(Rule::kFreedWhileOutstanding, freed, request.origin.Posted(), [&] {
-      return absl::StrCat("a message has come for ", request.origin.Name(), ", whose buffer was ",
+      return text::StrCat("a message has come for ", request.origin.Name(), ", whose buffer was ",
                           freed.event);
     });
   }
@@ -293,7 +293,7 @@ void ReceiveLedger::OnTaken() {
 void ReceiveLedger::OnNoReceive(uint32_t qp) {
   const Guard guard;
   books_.reporter.Report(Rule::kNoReceivePosted, {"created", created_}, {}, [&] {
-    return absl::StrCat("a message for QP ", qp, " found no receive posted",
+    return text::StrCat("a message for QP ", qp, " found no receive posted",
                         owner_ == nullptr ? " in " + name_ : "",
                         ". Post receives before the peer can send: that is legal from INIT on");
   });

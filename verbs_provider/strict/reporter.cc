@@ -8,9 +8,9 @@
 #include <cstdlib>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/descriptor.h"
 #include "pmd/ipc/settings/variables.h"
+#include "roce/text.h"
 #include "verbs_provider/calls/journal.h"
 #include "verbs_provider/process/uncancellable.h"
 #include "verbs_provider/runtime/log.h"
@@ -37,7 +37,7 @@ void Tally(const Finding& finding) {
   const std::string line = std::string(finding.rule->name) + "\n";
   if (!file.valid() || write(file.get(), line.data(), line.size()) < 0) {
     SayInFull({"strict-cannot-count",
-               absl::StrCat("cannot write ", finding.tally_path,
+               text::StrCat("cannot write ", finding.tally_path,
                             ", so the next error does not change the exit status")});
   }
 }
@@ -62,10 +62,10 @@ void Print(const Finding& finding) {
   }
   if (!is_error && HidesWarnings()) return;
   std::string text =
-      absl::StrCat("strict ", is_error ? "error " : "warning ", std::string(finding.rule->name),
+      text::StrCat("strict ", is_error ? "error " : "warning ", std::string(finding.rule->name),
                    " in ", program_invocation_short_name, ", pid ", getpid(), ": ", finding.line);
   for (const auto& [event, stack] : finding.witnesses) {
-    absl::StrAppend(&text, "\n  ", event, " at:", Symbolise(stack));
+    text::StrAppend(&text, "\n  ", event, " at:", Symbolise(stack));
   }
   SayInFull(
       {std::string(finding.rule->name), text, {{"severity", is_error ? "error" : "warning"}}});
@@ -74,7 +74,7 @@ void Print(const Finding& finding) {
 std::string TallyPath() {
   if (const char* path = std::getenv(kTallyVariable)) return path;
   const char* root = std::getenv(pmd::kRootVariable);
-  return absl::StrCat(root != nullptr ? root : "$UROCE_ROOT", "/", kEngineTallyFile);
+  return text::StrCat(root != nullptr ? root : "$UROCE_ROOT", "/", kEngineTallyFile);
 }
 
 }  // namespace

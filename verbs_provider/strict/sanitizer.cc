@@ -4,8 +4,8 @@
 
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/clock.h"
+#include "roce/text.h"
 #include "verbs_provider/strict/process_hooks.h"
 #include "verbs_provider/verbs/qp.h"
 
@@ -135,7 +135,7 @@ void Sanitizer::CheckLeftBehind(const Context& context, const char* when) {
     const auto report_events = [&](uint32_t count, const char* kind, const char* verb) {
       if (static_cast<int32_t>(count) <= 0) return;
       books_.reporter.Report(Rule::kUnacknowledgedEvent, created, {}, [&] {
-        return absl::StrCat(object.Name(), " had ", count, " ", kind,
+        return text::StrCat(object.Name(), " had ", count, " ", kind,
                             count == 1 ? " event" : " events", " without ", verb, " when ", when,
                             ". Destroying it would have hung");
       });
@@ -145,8 +145,8 @@ void Sanitizer::CheckLeftBehind(const Context& context, const char* when) {
     report_events(events.async_events, "async", "ibv_ack_async_event");
     books_.reporter.Report(Rule::kLeakedObject, created, {}, [&] {
       const size_t others = made_at[created.stack] - 1;
-      return absl::StrCat(object.Name(),
-                          others > 0 ? absl::StrCat(" and ", others, " more like it were") : " was",
+      return text::StrCat(object.Name(),
+                          others > 0 ? text::StrCat(" and ", others, " more like it were") : " was",
                           " not destroyed before ", when);
     });
   }
@@ -216,7 +216,7 @@ void Sanitizer::OnAccess(const roce::Accessor& who, const roce::KeyEntry& entry,
   const Guard guard;
   const Range host{entry.HostOf(range.address), range.length};
   books_.regions.CheckFresh(
-      entry, host, {}, [&] { return absl::StrCat(remote ? "the peer of " : "", "QP ", who.qp); });
+      entry, host, {}, [&] { return text::StrCat(remote ? "the peer of " : "", "QP ", who.qp); });
   if (!remote) return;
   ++books_.arrivals;
   if (access == roce::kRemoteAtomic) books_.buffers.BeforeNicWrites(host);
@@ -227,9 +227,9 @@ void Sanitizer::OnOtherKey(const roce::Accessor& who, const roce::KeyEntry& entr
   if ((access & roce::kRemoteAccess) == 0 || entry.IsWindow()) return;
   const Guard guard;
   books_.reporter.Report(Rule::kLkeyAsRkey, books_.regions.Registered(entry.key), {}, [&] {
-    return absl::StrCat("the peer of QP ", who.qp, " gives 0x", absl::Hex(range.key),
+    return text::StrCat("the peer of QP ", who.qp, " gives 0x", text::Hex(range.key),
                         " as its rkey, but that is the MR's lkey. Its rkey is 0x",
-                        absl::Hex(books_.keys.RemoteKeyOf(entry.key)));
+                        text::Hex(books_.keys.RemoteKeyOf(entry.key)));
   });
 }
 
@@ -260,7 +260,7 @@ void Sanitizer::ReportOvertaking(const roce::Sge& flag) {
   const Guard guard;
   const Witness registered = books_.regions.Registered(LkeyOfRegion(*entry));
   books_.reporter.Report(Rule::kWriteOvertaken, registered, {}, [&] {
-    return absl::StrCat("a write of ", Describe({flag.address, flag.length}),
+    return text::StrCat("a write of ", Describe({flag.address, flag.length}),
                         " landed before the data written ahead of it, as "
                         "IBV_ACCESS_RELAXED_ORDERING allows. If it is a flag, put it in an MR "
                         "without that, or wait for a receive completion");

@@ -7,9 +7,7 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
+#include "roce/text.h"
 
 #ifdef UROCE_BACKTRACE_HEADER
 #include UROCE_BACKTRACE_HEADER
@@ -26,11 +24,11 @@ struct Source {
 
 std::string Demangle(const char* symbol) {
   if (symbol == nullptr) return "";
-  char* demangled = absl::StartsWith(symbol, "_Z")
+  char* demangled = std::string_view(symbol).starts_with("_Z")
                         ? abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr)
                         : nullptr;
-  std::string name = absl::StrReplaceAll(demangled != nullptr ? demangled : symbol,
-                                         {{"(anonymous namespace)::", ""}});
+  std::string name =
+      text::Replace(demangled != nullptr ? demangled : symbol, "(anonymous namespace)::", "");
   std::free(demangled);
   return name;
 }
@@ -65,7 +63,7 @@ std::vector<Source> SourcesAt(uintptr_t address) {
   const auto add_line = [](void* found, uintptr_t, const char* file, int line, const char* name) {
     if (file != nullptr) {
       static_cast<std::vector<Source>*>(found)->push_back(
-          {Demangle(name), absl::StrCat(file, ":", line)});
+          {Demangle(name), text::StrCat(file, ":", line)});
     }
     return 0;
   };
@@ -94,16 +92,16 @@ std::string Symbolise(const Stack& stack) {
     const uintptr_t call = return_address - 1;
     Dl_info object{};
     dladdr(reinterpret_cast<void*>(call), &object);
-    const absl::string_view file = object.dli_fname != nullptr ? object.dli_fname : "";
-    if (absl::StartsWith(file.substr(file.rfind('/') + 1), "liburoce")) continue;
+    const std::string_view file = object.dli_fname != nullptr ? object.dli_fname : "";
+    if (file.substr(file.rfind('/') + 1).starts_with("liburoce")) continue;
     std::vector<Source> sources = SourcesAt(call);
     if (sources.empty()) sources.push_back({Demangle(object.dli_sname)});
     for (Source& source : sources) {
       if (source.place.empty()) {
         const uintptr_t offset = call - reinterpret_cast<uintptr_t>(object.dli_fbase);
-        source.place = absl::StrCat("(", file, "+0x", absl::Hex(offset), ")");
+        source.place = text::StrCat("(", file, "+0x", text::Hex(offset), ")");
       }
-      absl::StrAppend(&text, "\n    #", depth++, " ", source.function,
+      text::StrAppend(&text, "\n    #", depth++, " ", source.function,
                       source.function.empty() ? "" : " ", source.place);
     }
     if (sources.back().function == "main") break;

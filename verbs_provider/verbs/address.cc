@@ -78,7 +78,7 @@ int ResolvePath(const Context& context, const ibv_ah_attr& attributes, const std
   const roce::Gid& source = device.GidAt(grh.sgid_index).gid;
   if (device.IsRoceV1(grh.sgid_index) && !source.IsZero()) {
     Say({"roce-v1-gid",
-         absl::StrCat(user, ": GID ", grh.sgid_index,
+         text::StrCat(user, ": GID ", grh.sgid_index,
                       " is a RoCE v1 entry, so nothing sent from it "
                       "is answered. GID ",
                       grh.sgid_index + 1, " has the same address for RoCE v2"),

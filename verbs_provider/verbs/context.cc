@@ -39,7 +39,7 @@ int RefuseInUse(const Object& object) {
     if (other->Uses(object) && users++ == 0) first = other->Name();
   }
   return Refuse(EBUSY, "it is still used by ", first,
-                users > 1 ? absl::StrCat(" and ", users - 1, " more") : "");
+                users > 1 ? text::StrCat(" and ", users - 1, " more") : "");
 }
 
 Object::Object(Context& context, Kind kind)
@@ -54,7 +54,7 @@ Object::~Object() {
   if (Watcher* watcher = context_.watcher()) watcher->OnDestroyed(*this);
 }
 
-std::string Object::Name() const { return absl::StrCat(NameOf(kind_), " ", id_); }
+std::string Object::Name() const { return text::StrCat(NameOf(kind_), " ", id_); }
 
 void Object::OnAsyncEvent(roce::AsyncEvent event) {
   if (void* element = EventElement()) {
@@ -106,7 +106,7 @@ int Context::CheckRoomFor(Kind kind) const {
   const KindInfo& info = kKinds[static_cast<size_t>(kind)];
   const uint32_t limit = profile_.*info.limit;
   if (CountOf(kind) < limit) return 0;
-  if (limit == 0) return RefuseForProfile(absl::StrCat(info.name, "s").c_str());
+  if (limit == 0) return RefuseForProfile(text::StrCat(info.name, "s").c_str());
   return Refuse(ENOMEM, "another ", info.name, " would pass the device's ", info.limit_name, " of ",
                 limit);
 }
@@ -117,9 +117,9 @@ void Context::OnDeviceChanged(uint32_t device, const pmd::DeviceState& before,
   if (before.link_up != after.link_up) {
     if (!after.link_up) {
       Say({"port-down",
-           absl::StrCat("PORT_ERR: the link of uroce", device,
+           text::StrCat("PORT_ERR: the link of uroce", device,
                         " has gone down, and its packets are dropped until PORT_ACTIVE"),
-           {{"device", absl::StrCat("uroce", device)}}});
+           {{"device", text::StrCat("uroce", device)}}});
     }
     async_events_.Push({kPortNumber, after.link_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR},
                        nullptr);

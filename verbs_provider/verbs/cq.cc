@@ -223,7 +223,7 @@ int CheckCreation(const Context& context, const ibv_cq_init_attr_ex& attributes)
   const uint64_t fields =
       uint64_t{IBV_WC_STANDARD_FLAGS} | (context.profile().completion_timestamps ? kTimestamps : 0);
   if (const uint64_t lacking = attributes.wc_flags & ~fields; lacking != 0) {
-    return Probe(EOPNOTSUPP, "wc_flags has the bits 0x", absl::Hex(lacking),
+    return Probe(EOPNOTSUPP, "wc_flags has the bits 0x", text::Hex(lacking),
                  ", which the device does not support");
   }
   return CheckFlags(EOPNOTSUPP, "flags", FlagsOf(attributes),

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "roce/text.h"
 #include "verbs_provider/runtime/log.h"
 
 namespace uroce::verbs_provider {
@@ -100,8 +100,8 @@ bool Library::Load() {
   // By handle, since the program may have loaded it with RTLD_LOCAL.
   handle_ = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
   for (abi_ = kOldestAbi; handle_ != nullptr && abi_ <= kNewestAbi; ++abi_) {
-    const std::string version = absl::StrCat("IBVERBS_PRIVATE_", abi_);
-    if (Find(register_driver_, absl::StrCat("verbs_register_driver_", abi_).c_str(), version) &&
+    const std::string version = text::StrCat("IBVERBS_PRIVATE_", abi_);
+    if (Find(register_driver_, text::StrCat("verbs_register_driver_", abi_).c_str(), version) &&
         Find(allocate_context_, "_verbs_init_and_alloc_context", version) &&
         Find(uninit_context_, "verbs_uninit_context", version) &&
         Find(set_operations_, "verbs_set_ops", version)) {
@@ -155,7 +155,7 @@ void Library::DeleteContext(ContextBlock* block) const {
 bool Library::Probe(ibv_device* device) {
   if (MeasureContext(device) && ProbeSlots(device) && ProbeQpLayout()) return true;
   Say({"libibverbs-unknown",
-       absl::StrCat("the layout of this libibverbs (private ABI ", abi_,
+       text::StrCat("the layout of this libibverbs (private ABI ", abi_,
                     ") is not one that uroce knows: use an older rdma-core or a newer uroce"),
        {{"abi", abi_}}});
   return false;

@@ -168,7 +168,7 @@ int Populate(uintptr_t address, size_t length, bool writable) {
   const bool mapped = msync(pages, length, MS_ASYNC) == 0;
   if (unsupported && mapped) return 0;
   const char* fault = writable ? "writable, as the access flags need" : "readable";
-  return Refuse(EFAULT, "the ", length - (address - start), " B at 0x", absl::Hex(address),
+  return Refuse(EFAULT, "the ", length - (address - start), " B at 0x", text::Hex(address),
                 " are not all ", mapped ? fault : "mapped");
 }
 
@@ -207,7 +207,7 @@ int CheckRegistration(const pmd::Profile& profile, const roce::Mapping& mapping)
   }
   const uintptr_t end = mapping.host + mapping.length;
   if (end < mapping.host || end + PageSize() < end) {
-    return Refuse(EINVAL, "the ", mapping.length, " B at 0x", absl::Hex(mapping.host),
+    return Refuse(EINVAL, "the ", mapping.length, " B at 0x", text::Hex(mapping.host),
                   " run past the end of the address space");
   }
   if (CheckLimit("the length", mapping.length, "max_mr_size", profile.max_mr_size) != 0) {
@@ -217,7 +217,7 @@ int CheckRegistration(const pmd::Profile& profile, const roce::Mapping& mapping)
   PrepareToPin();
   const bool writable = (mapping.access & kWritable) != 0;
   if (writable && SharesADiskFile(PinnedPagesOf(mapping))) {
-    return Refuse(EFAULT, "the ", mapping.length, " B at 0x", absl::Hex(mapping.host),
+    return Refuse(EFAULT, "the ", mapping.length, " B at 0x", text::Hex(mapping.host),
                   " include a shared mapping of a disk file, which Linux does not pin for writing. "
                   "Map a file in /dev/shm, or use IBV_ACCESS_ON_DEMAND");
   }
@@ -261,7 +261,7 @@ ibv_mr* AddMr(ibv_pd* verbs_pd, roce::KeyKind kind, roce::Mapping mapping, ibv_d
 ibv_mr* RegMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t access) {
   const auto host = reinterpret_cast<uintptr_t>(address);
   if (((host ^ iova) & (PageSize() - 1)) != 0) {
-    return Fail(EINVAL, "the address 0x", absl::Hex(host), " and the iova 0x", absl::Hex(iova),
+    return Fail(EINVAL, "the address 0x", text::Hex(host), " and the iova 0x", text::Hex(iova),
                 " lie at different offsets in their pages");
   }
   roce::Mapping mapping{.access = access,
@@ -345,8 +345,8 @@ int AdviseMr(ibv_pd* verbs_pd, uint32_t advice, uint32_t flags, ibv_sge* list, u
   lock.unlock();
   for (const ibv_sge& sge : std::span(list, count)) {
     const auto refuse = [&sge](int error, const char* reason) {
-      return Refuse(error, sge.length, " B at 0x", absl::Hex(sge.addr), " with lkey 0x",
-                    absl::Hex(sge.lkey), ": ", reason);
+      return Refuse(error, sge.length, " B at 0x", text::Hex(sge.addr), " with lkey 0x",
+                    text::Hex(sge.lkey), ": ", reason);
     };
     const auto region = FindKey(context, sge.lkey);
     if (!region || region->kind != roce::KeyKind::kRegion) {

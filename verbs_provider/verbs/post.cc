@@ -43,7 +43,7 @@ int RefuseSend(Qp& qp, const roce::SendRequest& request, std::span<const roce::S
   } else if (Watcher* watcher = qp.owner().watcher(); watcher != nullptr && error == ENOMEM) {
     watcher->OnSendQueueFull(qp);
   }
-  return Probe(error, "the send queue did not take wr_id 0x", absl::Hex(request.id));
+  return Probe(error, "the send queue did not take wr_id 0x", text::Hex(request.id));
 }
 
 namespace {
@@ -130,7 +130,7 @@ bool FromVerbs(const ibv_send_wr& wr, const Qp& qp, roce::SendRequest& request) 
 
 template <typename... Pieces>
 int RefuseRequest(int error, uint64_t id, const Pieces&... reason) {
-  return Refuse(error, "wr_id 0x", absl::Hex(id), ": ", reason...);
+  return Refuse(error, "wr_id 0x", text::Hex(id), ": ", reason...);
 }
 
 int PostAsItIs(Qp& qp, const roce::SendRequest& request, std::span<const roce::Sge> list) {
@@ -259,7 +259,7 @@ int PostReceive(ibv_qp* verbs, ibv_recv_wr* first, ibv_recv_wr** bad) {
         error == EINVAL && max_sge > 0 && static_cast<uint32_t>(wr.num_sge) > max_sge;
     // The transport has said why.
     return Probe(too_many ? qp.owner().profile().ReceiveSgeErrno() : error,
-                 "the receive queue did not take wr_id 0x", absl::Hex(wr.wr_id));
+                 "the receive queue did not take wr_id 0x", text::Hex(wr.wr_id));
   });
 }
 

@@ -16,7 +16,7 @@ int CheckAgainstProfile(const Qp& qp, const roce::SendRequest& request,
   using enum roce::SendOpcode;
   const pmd::Profile& profile = qp.owner().profile();
   if (!profile.atomics && (request.opcode == kCompareSwap || request.opcode == kFetchAdd)) {
-    return Refuse(EINVAL, "wr_id 0x", absl::Hex(request.id),
+    return Refuse(EINVAL, "wr_id 0x", text::Hex(request.id),
                   " is an atomic, and the device's atomic_cap is IBV_ATOMIC_NONE");
   }
   if (request.opcode == kRead &&
@@ -33,9 +33,9 @@ void ReinterpretLengths(const Object& queue, uint64_t id, std::span<roce::Sge> l
   for (roce::Sge& sge : list) {
     if (sge.length != 0) continue;
     sge.length = roce::kMaxMessageBytes;
-    const std::string wr_id = absl::StrCat("0x", absl::Hex(id));
+    const std::string wr_id = text::StrCat("0x", text::Hex(id));
     Say({"empty-sge",
-         absl::StrCat(queue.Name(), ": wr_id ", wr_id,
+         text::StrCat(queue.Name(), ": wr_id ", wr_id,
                       " has an SGE of length 0, which the device's profile reads as 2 GiB. "
                       "Leave that SGE out"),
          {{"object", queue.Name()}, {"wr_id", wr_id}}});
@@ -49,9 +49,9 @@ bool LosesEarlyPost(const Qp& qp, uint64_t id, roce::QpState first_state) {
   if (profile.early_post == pmd::EarlyPost::kHeld && first_state == roce::QpState::kRts) {
     return false;
   }
-  const std::string wr_id = absl::StrCat("0x", absl::Hex(id));
+  const std::string wr_id = text::StrCat("0x", text::Hex(id));
   Say({"early-post-lost",
-       absl::StrCat(qp.Name(), ": wr_id ", wr_id, " is posted in ", std::string(NameOf(state)),
+       text::StrCat(qp.Name(), ": wr_id ", wr_id, " is posted in ", std::string(NameOf(state)),
                     ", so the device's profile loses it. Post it from ",
                     std::string(NameOf(first_state)), " on"),
        {{"qp", qp.number()}, {"wr_id", wr_id}}});

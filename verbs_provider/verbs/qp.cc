@@ -146,7 +146,7 @@ int CheckInlineSize(const Context& context, uint32_t bytes) {
   const uint32_t limit = context.profile().max_inline_data;
   if (bytes <= limit) return 0;
   const std::string reason =
-      absl::StrCat("max_inline_data is ", bytes, ", above the device's limit of ", limit);
+      text::StrCat("max_inline_data is ", bytes, ", above the device's limit of ", limit);
   return context.last_qp_was_unused ? Probe(EINVAL, reason) : Refuse(EINVAL, reason);
 }
 
@@ -223,7 +223,7 @@ int CheckSendOperations(const pmd::Profile& profile, roce::QpType type, uint64_t
   }
   if (!profile.flush && (flags & kQpWithFlush) != 0) return RefuseForProfile("flushes");
   if (WorkBatch::Supports(type, flags)) return 0;
-  return Refuse(EOPNOTSUPP, "send_ops_flags 0x", absl::Hex(flags),
+  return Refuse(EOPNOTSUPP, "send_ops_flags 0x", text::Hex(flags),
                 " has an operation that this type of QP lacks");
 }
 

@@ -68,7 +68,7 @@ int CheckQueueKey(uint32_t key) {
   __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3]{};
   syscall(SYS_capget, &header, sets);
   if ((sets[0].effective & CAP_TO_MASK(CAP_NET_RAW)) != 0) return 0;
-  return Refuse(EPERM, "qkey 0x", absl::Hex(key), " has its top bit set, which needs CAP_NET_RAW");
+  return Refuse(EPERM, "qkey 0x", text::Hex(key), " has its top bit set, which needs CAP_NET_RAW");
 }
 
 // Linux believes cur_qp_state, and the NIC then refuses the step.
@@ -91,7 +91,7 @@ void ApplyTimeoutFloor(const Qp& qp, roce::QpAttributes& attributes) {
   const auto floor = static_cast<uint8_t>(qp.owner().profile().min_ack_timeout);
   if (attributes.timeout == 0 || attributes.timeout >= floor) return;
   SayIfVerbose({"timeout-raised",
-                absl::StrCat(qp.Name(), ": the device's profile raises timeout ",
+                text::StrCat(qp.Name(), ": the device's profile raises timeout ",
                              attributes.timeout, " to ", floor),
                 {{"qp", qp.number()}, {"from", attributes.timeout}, {"to", floor}}});
   attributes.timeout = floor;

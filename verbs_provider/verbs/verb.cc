@@ -47,7 +47,7 @@ int CheckLimit(const char* field, uint64_t value, const char* limit_name, uint64
 
 int CheckFlags(int error, const char* field, uint64_t flags, uint64_t known) {
   if ((flags & ~known) == 0) return 0;
-  return Refuse(error, field, " has the bits 0x", absl::Hex(flags & ~known),
+  return Refuse(error, field, " has the bits 0x", text::Hex(flags & ~known),
                 ", which the device does not support");
 }
 
@@ -76,11 +76,11 @@ void ReportRefusal(const std::string& object, std::string_view verb, int error) 
 
 std::string NameOf(const ibv_context* context) { return NameOf(context->device); }
 std::string NameOf(const ibv_device* device) { return device->name; }
-std::string NameOf(const ibv_pd* pd) { return absl::StrCat("PD ", pd->handle); }
-std::string NameOf(const ibv_mr* mr) { return absl::StrCat("MR lkey 0x", absl::Hex(mr->lkey)); }
-std::string NameOf(const ibv_mw* mw) { return absl::StrCat("window 0x", absl::Hex(mw->rkey)); }
-std::string NameOf(const ibv_cq* cq) { return absl::StrCat("CQ ", cq->handle); }
-std::string NameOf(const ibv_srq* srq) { return absl::StrCat("SRQ ", srq->handle); }
-std::string NameOf(const ibv_qp* qp) { return absl::StrCat("QP ", qp->qp_num); }
+std::string NameOf(const ibv_pd* pd) { return text::StrCat("PD ", pd->handle); }
+std::string NameOf(const ibv_mr* mr) { return text::StrCat("MR lkey 0x", text::Hex(mr->lkey)); }
+std::string NameOf(const ibv_mw* mw) { return text::StrCat("window 0x", text::Hex(mw->rkey)); }
+std::string NameOf(const ibv_cq* cq) { return text::StrCat("CQ ", cq->handle); }
+std::string NameOf(const ibv_srq* srq) { return text::StrCat("SRQ ", srq->handle); }
+std::string NameOf(const ibv_qp* qp) { return text::StrCat("QP ", qp->qp_num); }
 
 }  // namespace uroce::verbs_provider

@@ -9,8 +9,8 @@
 #include <string_view>
 #include <tuple>
 
-#include "absl/strings/str_cat.h"
 #include "roce/reasons/reason.h"
+#include "roce/text.h"
 #include "verbs_provider/calls/watched_call.h"
 
 // The way into every verb, and how a verb says no.
@@ -27,7 +27,7 @@ inline int Refuse(int error) {
 }
 template <typename... Pieces>
 [[gnu::cold, gnu::noinline]] int Refuse(int error, const Pieces&... reason) {
-  NoteReason(error, absl::StrCat(reason...), false);
+  NoteReason(error, text::StrCat(reason...), false);
   return Refuse(error);
 }
 
@@ -37,7 +37,7 @@ int Refuse(int error, const roce::Reason& reason);
 // The same for a refusal that correct programs provoke, to find a limit or a capability.
 template <typename... Pieces>
 [[gnu::cold, gnu::noinline]] int Probe(int error, const Pieces&... reason) {
-  NoteReason(error, absl::StrCat(reason...), true);
+  NoteReason(error, text::StrCat(reason...), true);
   return Refuse(error);
 }
 

@@ -6,15 +6,15 @@
 
 #include <cerrno>
 
-#include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/other_users.h"
 #include "pmd/ipc/os/shortage.h"
+#include "roce/text.h"
 
 namespace uroce::pmd {
 
 FrameListener::FrameListener(std::string path) : path_(std::move(path)) {
   const std::string problem = Listen();
-  if (!problem.empty()) error_ = absl::StrCat("cannot listen on the socket ", path_, ": ", problem);
+  if (!problem.empty()) error_ = text::StrCat("cannot listen on the socket ", path_, ": ", problem);
 }
 
 FrameListener::~FrameListener() {
@@ -24,7 +24,7 @@ FrameListener::~FrameListener() {
 std::string FrameListener::Listen() {
   sockaddr_un name{.sun_family = AF_UNIX};
   if (path_.size() >= sizeof name.sun_path) {
-    return absl::StrCat("its path may have at most ", sizeof name.sun_path - 1, " bytes");
+    return text::StrCat("its path may have at most ", sizeof name.sun_path - 1, " bytes");
   }
   path_.copy(name.sun_path, path_.size());
   const auto* address = reinterpret_cast<const sockaddr*>(&name);

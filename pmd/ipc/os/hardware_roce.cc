@@ -8,7 +8,7 @@
 #include <fstream>
 #include <span>
 
-#include "absl/strings/substitute.h"
+#include "roce/text.h"
 #include "roce/wire/address.h"
 
 namespace uroce::pmd {
@@ -59,12 +59,13 @@ std::map<std::string, std::string> FindHardwareRoce() {
     const auto gid = roce::Gid::Parse(FirstLineOf(port / "gids" / type.filename()));
     if (!gid || !interfaces.contains(*gid)) continue;
     const std::string& interface = interfaces.at(*gid);
-    found[interface] = absl::Substitute(
-        "the NIC of $0 has its own RoCE on, as $1, and takes all packets for UDP port 4791; "
-        "use $1 itself, or turn it off: devlink dev param set pci/$2 name enable_roce value "
-        "false cmode driverinit && devlink dev reload pci/$2",
-        interface, device.filename().string(),
-        fs::canonical(device / "device", error).filename().string());
+    const std::string name = device.filename();
+    const std::string address = fs::canonical(device / "device", error).filename();
+    found[interface] = text::StrCat(
+        "the NIC of ", interface, " has its own RoCE on, as ", name,
+        ", and takes all packets for UDP port 4791; use ", name,
+        " itself, or turn it off: devlink dev param set pci/", address,
+        " name enable_roce value false cmode driverinit && devlink dev reload pci/", address);
   }
   globfree(&types);
   return found;

@@ -2,13 +2,13 @@
 
 #include <cstring>
 
-#include "absl/strings/str_cat.h"
+#include "roce/text.h"
 
 namespace uroce::pmd {
 namespace {
 
 template <size_t kSize>
-absl::string_view TextOf(const std::array<char, kSize>& bytes) {
+std::string_view TextOf(const std::array<char, kSize>& bytes) {
   return {bytes.data(), strnlen(bytes.data(), kSize)};
 }
 
@@ -16,7 +16,7 @@ absl::string_view TextOf(const std::array<char, kSize>& bytes) {
 
 void Blames::Note(uint32_t qp, std::string_view spec, std::string_view deed) {
   Entry& entry = entries_[qp % entries_.size()];
-  if (!Holds(entry, qp) || TextOf(entry.spec) != absl::string_view(spec.data(), spec.size())) {
+  if (!Holds(entry, qp) || TextOf(entry.spec) != spec) {
     entry = {qp, era_};
     spec.copy(entry.spec.data(), entry.spec.size());
   }
@@ -32,7 +32,7 @@ void Blames::Forget(uint32_t qp) {
 std::string Blames::Describe(uint32_t qp) const {
   const Entry entry = entries_[qp % entries_.size()];
   if (!Holds(entry, qp)) return "";
-  return absl::StrCat("the fault '", TextOf(entry.spec), "' ", TextOf(entry.deed), " ",
+  return text::StrCat("the fault '", TextOf(entry.spec), "' ", TextOf(entry.deed), " ",
                       entry.frames, entry.frames == 1 ? " frame" : " frames",
                       " of this connection since it last made progress");
 }

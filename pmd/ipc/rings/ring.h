@@ -102,7 +102,8 @@ class RingWriter : public Ring {
   bool Fits(size_t bytes, size_t limit) {
     const uint64_t end = staged_ + SpanOf(bytes);
     if (end - consumed_ <= limit) return true;
-    consumed_ = control().consumed.load(std::memory_order_acquire);
+    // Sequentially consistent: an acquiring load may pass the store of RequestWake().
+    consumed_ = control().consumed.load();
     return end - consumed_ <= limit;
   }
   uint8_t* Reserve(size_t bytes, size_t limit) {
@@ -176,7 +177,8 @@ class RingReader : public Ring {
     // only take lines from the writer before it has filled them.
     if (!streaming_) Prefetch(position_, position_ + kSmallRecordBytes / 2);
     const auto& end = writer_dead_ ? control().staged : control().published;
-    const uint64_t known = std::exchange(end_, end.load(std::memory_order_acquire));
+    // Sequentially consistent: an acquiring load may pass the store of SetReaderSlot().
+    const uint64_t known = std::exchange(end_, end.load());
     if (end_ - position_ > capacity()) end_ = position_;
     if (end_ == position_) return false;
     if (known == position_) {

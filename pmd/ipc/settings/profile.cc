@@ -2,10 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "pmd/ipc/control/verbs_messages.h"
+#include "roce/text.h"
 
 namespace uroce::pmd {
 namespace {
@@ -113,17 +111,18 @@ std::string Serialize(const Profile& profile) {
   std::string text;
   for (const ProfileKey& key : kKeys) {
     if (key.Get(profile) == key.Get({})) continue;
-    absl::StrAppend(&text, text.empty() ? "" : ",", key.name, "=", key.Get(profile));
+    text::StrAppend(&text, text.empty() ? "" : ",", key.name, "=", key.Get(profile));
   }
   return text;
 }
 
 bool Deserialize(const std::string& text, Profile& profile) {
-  for (const absl::string_view entry : absl::StrSplit(text, ',', absl::SkipEmpty())) {
-    const std::pair<std::string, std::string> parts = absl::StrSplit(entry, '=');
+  for (const std::string& entry : text::Split(text, ",")) {
+    if (entry.empty()) continue;
+    const std::pair<std::string, std::string> parts = text::Cut(entry, '=');
     const auto* key = std::ranges::find(kKeys, parts.first, &ProfileKey::name);
     uint64_t value = 0;
-    if (key == std::end(kKeys) || !absl::SimpleAtoi(parts.second, &value)) return false;
+    if (key == std::end(kKeys) || !text::ParseInteger(parts.second, &value)) return false;
     key->Set(value, profile);
   }
   return true;

@@ -6,13 +6,9 @@
 #include <climits>
 #include <limits>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "pmd/ipc/control/device_state.h"
 #include "pmd/ipc/control/rendezvous.h"
+#include "roce/text.h"
 
 namespace uroce::pmd {
 namespace {
@@ -31,21 +27,22 @@ using Pair = std::pair<std::string, std::string>;
 template <uint64_t kLeast, uint64_t kMost>
 std::string CheckNumber(const std::string& value) {
   uint64_t number = 0;
-  if (absl::SimpleAtoi(value, &number) && number >= kLeast && number <= kMost) return "";
-  return absl::StrCat("'", value, "' is not a whole number from ", kLeast, " to ", kMost);
+  if (text::ParseInteger(value, &number) && number >= kLeast && number <= kMost) return "";
+  return text::StrCat("'", value, "' is not a whole number from ", kLeast, " to ", kMost);
 }
 
 std::string CheckName(const std::string& value) {
-  if (value.size() <= kMaxEngineNameBytes && std::ranges::none_of(value, absl::ascii_iscntrl)) {
+  const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7F; };
+  if (value.size() <= kMaxEngineNameBytes && std::ranges::none_of(value, is_control)) {
     return "";
   }
-  return absl::StrCat("a name has at most ", kMaxEngineNameBytes,
+  return text::StrCat("a name has at most ", kMaxEngineNameBytes,
                       " bytes, and no control character");
 }
 
 std::string CheckInterface(const std::string& value) {
   if (value.size() < IF_NAMESIZE) return "";
-  return absl::StrCat("no interface is named '", value, "': `ip link` lists them");
+  return text::StrCat("no interface is named '", value, "': `ip link` lists them");
 }
 
 std::string CheckAddress(const std::string& value) {
@@ -54,22 +51,22 @@ std::string CheckAddress(const std::string& value) {
       *address != roce::Gid::FromIpv4(0)) {
     return "";
   }
-  return absl::StrCat("'", value, "' is not a unicast IPv4 or IPv6 address");
+  return text::StrCat("'", value, "' is not a unicast IPv4 or IPv6 address");
 }
 
 // The port itself judges what follows a comma.
 std::string CheckAddressAndPrefix(const std::string& value) {
-  const Pair parts = absl::StrSplit(value.substr(0, value.find(',')), absl::MaxSplits('/', 1));
+  const Pair parts = text::Cut(value.substr(0, value.find(',')), '/');
   if (std::string problem = CheckAddress(parts.first); !problem.empty()) return problem;
   const bool ipv4 = roce::Gid::Parse(parts.first)->IsIpv4();
   if ((ipv4 ? CheckNumber<0, 32> : CheckNumber<0, 128>)(parts.second).empty()) return "";
-  return absl::StrCat("'", value, "' needs a prefix length, as in ", parts.first,
+  return text::StrCat("'", value, "' needs a prefix length, as in ", parts.first,
                       ipv4 ? "/24 (at most 32)" : "/64 (at most 128)");
 }
 
 std::string CheckLogFormat(const std::string& value) {
   if (value == "text" || value == "json") return "";
-  return absl::StrCat("'", value, "' is neither text nor json");
+  return text::StrCat("'", value, "' is neither text nor json");
 }
 
 constexpr Option kOptions[] = {
@@ -130,7 +127,7 @@ void Store(const std::string& value, std::string& text) { text = value; }
 void Store(const std::string& value, std::vector<std::string>& list) { list.push_back(value); }
 template <typename Number>
 void Store(const std::string& value, std::optional<Number>& number) {
-  if (!absl::SimpleAtoi(value, &number.emplace())) number.reset();
+  if (!text::ParseInteger(value, &number.emplace())) number.reset();
 }
 
 using Values = std::vector<std::string>;
@@ -139,18 +136,18 @@ Values Load(const std::string& text) { return text.empty() ? Values{} : Values{t
 Values Load(const Values& list) { return list; }
 template <typename Number>
 Values Load(const std::optional<Number>& number) {
-  return number ? Values{absl::StrCat(*number)} : Values{};
+  return number ? Values{text::StrCat(*number)} : Values{};
 }
 
 }  // namespace
 
 std::string Option::Apply(const std::string& value, Settings& settings) const {
   const size_t most_bytes = Is<List>() ? kMaxListValueBytes : kMaxValueBytes;
-  if (value.empty()) return absl::StrCat("the value is empty: give ", placeholder);
-  if (value.size() > most_bytes) return absl::StrCat("the value is over ", most_bytes, " bytes");
+  if (value.empty()) return text::StrCat("the value is empty: give ", placeholder);
+  if (value.size() > most_bytes) return text::StrCat("the value is over ", most_bytes, " bytes");
   if (value.find('\0') != std::string::npos) return "the value holds a NUL character";
   if (ValuesIn(settings).size() >= kMaxListValues) {
-    return absl::StrCat("give at most ", kMaxListValues, " values");
+    return text::StrCat("give at most ", kMaxListValues, " values");
   }
   if (check != nullptr) {
     if (std::string problem = check(value); !problem.empty()) return problem;
@@ -164,9 +161,11 @@ Values Option::ValuesIn(const Settings& settings) const {
 }
 
 std::string Option::Spell(const Settings& settings) const {
-  return absl::StrJoin(ValuesIn(settings), " ", [this](std::string* out, const std::string& value) {
-    absl::StrAppend(out, "--", key, Is<Flag>() ? "" : " " + value);
-  });
+  std::string words;
+  for (const std::string& value : ValuesIn(settings)) {
+    text::StrAppend(&words, words.empty() ? "--" : " --", key, Is<Flag>() ? "" : " " + value);
+  }
+  return words;
 }
 
 std::span<const Option> AllOptions() { return kOptions; }
@@ -191,7 +190,7 @@ std::string CheckCombination(const Settings& settings) {
     return "--pcap-snaplen shortens the frames of a capture: add --pcap FILE";
   }
   if (owns_port && settings.ips.empty()) {
-    return absl::StrCat(settings.dpdk.empty() ? "--socket" : "--dpdk",
+    return text::StrCat(settings.dpdk.empty() ? "--socket" : "--dpdk",
                         " needs an address for its port: add --ip ADDR/LEN");
   }
   if (settings.HasWire() && (settings.hosts || !settings.fabric.empty())) {
@@ -207,14 +206,14 @@ std::string CheckCombination(const Settings& settings) {
   }
   for (const std::string& name : settings.iface) {
     if (std::ranges::count(settings.iface, name) > 1) {
-      return absl::StrCat("--iface ", name,
+      return text::StrCat("--iface ", name,
                           " is given twice: --devices puts several devices on it");
     }
   }
   const size_t interfaces = std::max<size_t>(settings.iface.size(), 1);
-  if (interfaces > kMaxDevices) return absl::StrCat("give at most ", kMaxDevices, " of --iface");
+  if (interfaces > kMaxDevices) return text::StrCat("give at most ", kMaxDevices, " of --iface");
   if (settings.devices.value_or(interfaces) % interfaces != 0) {
-    return absl::StrCat(
+    return text::StrCat(
         "each interface carries as many devices as the others: make --devices a multiple of ",
         interfaces);
   }
@@ -228,35 +227,37 @@ std::string Contradictions(const Settings& wanted, const Settings& running) {
     if (values.empty() || std::ranges::is_permutation(values, option.ValuesIn(running))) continue;
     const std::string actual = option.Spell(running);
     differences.push_back(actual.empty()
-                              ? absl::StrCat("without ", option.Spell(wanted))
-                              : absl::StrCat("with ", actual, ", not ", option.Spell(wanted)));
+                              ? text::StrCat("without ", option.Spell(wanted))
+                              : text::StrCat("with ", actual, ", not ", option.Spell(wanted)));
   }
   if (!wanted.profile.empty() && wanted.profile == running.profile && wanted.nic != running.nic) {
     differences.push_back(
-        absl::StrCat("with other values than --profile ", wanted.profile, " has now"));
+        text::StrCat("with other values than --profile ", wanted.profile, " has now"));
   }
   if (!wanted.topology.empty() && wanted.topology == running.topology &&
       wanted.placements != running.placements) {
     differences.push_back(
-        absl::StrCat("with other values than --topology ", wanted.topology, " has now"));
+        text::StrCat("with other values than --topology ", wanted.topology, " has now"));
   }
-  return absl::StrJoin(differences, " and ");
+  std::string all;
+  for (const std::string& one : differences) text::StrAppend(&all, all.empty() ? "" : " and ", one);
+  return all;
 }
 
 std::string Serialize(const Settings& settings) {
   std::string text;
   for (const Option& option : kOptions) {
     for (const std::string& value : option.ValuesIn(settings)) {
-      absl::StrAppend(&text, option.key, "=", value);
+      text::StrAppend(&text, option.key, "=", value);
       text.push_back('\0');
     }
   }
   if (settings.nic != Profile{}) {
-    absl::StrAppend(&text, kProfileValuesKey, "=", Serialize(settings.nic));
+    text::StrAppend(&text, kProfileValuesKey, "=", Serialize(settings.nic));
     text.push_back('\0');
   }
   for (const Placement& placement : settings.placements) {
-    absl::StrAppend(&text, kPlacementKey, "=", Serialize(placement));
+    text::StrAppend(&text, kPlacementKey, "=", Serialize(placement));
     text.push_back('\0');
   }
   return text;
@@ -264,8 +265,9 @@ std::string Serialize(const Settings& settings) {
 
 std::optional<Settings> DeserializeSettings(const std::string& text) {
   Settings settings;
-  for (const absl::string_view entry : absl::StrSplit(text, '\0', absl::SkipEmpty())) {
-    const Pair parts = absl::StrSplit(entry, absl::MaxSplits('=', 1));
+  for (const std::string& entry : text::Split(text, {"\0", 1})) {
+    if (entry.empty()) continue;
+    const Pair parts = text::Cut(entry, '=');
     if (parts.first == kProfileValuesKey && Deserialize(parts.second, settings.nic)) continue;
     if (const auto placement = ParsePlacement(parts.second);
         placement && parts.first == kPlacementKey) {
