@@ -23,6 +23,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND UROCE_UNITY)
   # GCC takes the sources that a unit includes for headers.
   add_compile_options(-Wno-subobject-linkage)
 endif()
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  # A fused multiply-add rounds otherwise, and a seed must give the same run everywhere.
+  add_compile_options(-ffp-contract=off)
+endif()
 if(UROCE_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -1,10 +1,12 @@
-"""Makes a .deb and a self-contained tarball from a finished build, on Debian."""
+"""Makes a .deb and a self-contained tarball from a finished build, on Debian or Ubuntu."""
 
 import argparse
 import email.utils
+import getpass
 import gzip
 import hashlib
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -15,6 +17,7 @@ from pathlib import Path
 from typing import Iterable
 
 SOURCE = Path(__file__).resolve().parents[1]
+SYSTEM = platform.freedesktop_os_release()["NAME"]
 
 # The engine loads these at run time, so no ELF header names them.
 NEEDED_DRIVERS = ["mempool_ring"]
@@ -23,10 +26,6 @@ SUGGESTED_DRIVERS = ["net_tap", "net_af_xdp"]
 
 # The tarball leaves these to the host. Applications must keep their own libibverbs.
 HOST_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|gcc_s|stdc\+\+|ibverbs|rdmacm))\.so\.\d+")
-
-# The Debian packages whose code is compiled into uroce's own files, besides the compiler's.
-COMPILED_IN = ["libabsl-dev", "libcli11-dev", "libdpdk-dev", "libibverbs-dev",
-               "libtomlplusplus-dev", "nlohmann-json3-dev"]
 
 DESCRIPTION = """RoCE v2 NIC in user space
  Unmodified RDMA programs run on uroce with no RDMA hardware, kernel module,
@@ -68,18 +67,27 @@ def install(build: Path, prefix: Path) -> None:
     run("strip", "--strip-unneeded", "--remove-section=.comment", *binaries_of(prefix))
 
 
-def write_licences(prefix: Path, bundled: dict[str, str]) -> None:
+def compiled_in() -> list[str]:
+    """The packages whose headers and archives may have put code into uroce's own files."""
+    lines = re.findall(r"^build .*", (SOURCE / "dev/packages.txt").read_text(), re.MULTILINE)
+    libraries = [name for name in re.findall(r"\S+-dev", " ".join(lines))
+                 if Path("/usr/share/doc", name).exists()]
+    return libraries + owners_of([Path(run("g++", "-print-file-name=libstdc++.a"))])
+
+
+def write_licences(build: Path, prefix: Path, bundled: dict[str, str]) -> None:
     """Copies the terms of others' code. `bundled` maps each carried library to its package."""
     folder = prefix / "share/doc/uroce/third-party"
     folder.mkdir()
-    runtime = owners_of([Path(run("g++", "-print-file-name=libstdc++.a"))])
-    rows = [("(compiled in)", package) for package in COMPILED_IN + runtime]
+    for fetched in build.glob("_deps/*-src/LICENSE"):
+        shutil.copyfile(fetched, folder / fetched.parent.name.replace("-src", ".copyright"))
+    rows = [("(compiled in)", package) for package in compiled_in()]
     rows += sorted(bundled.items())
     sources = dict(line.split() for line in run(
         "dpkg-query", "--show", "--showformat=${Package} ${source:Package}=${source:Version}\n",
         *(package for _, package in rows)).splitlines())
     index = ["Code of others in this package. PACKAGE.copyright has its terms, and",
-             "`apt-get source SOURCE=VERSION` on Debian fetches its source.", "",
+             f"`apt-get source SOURCE=VERSION` on {SYSTEM} fetches its source.", "",
              f"{'FILE':32}{'PACKAGE':28}SOURCE=VERSION"]
     for file, package in rows:
         index.append(f"{file:32}{package:28}{sources[package]}")
@@ -95,10 +103,9 @@ def write_licences(prefix: Path, bundled: dict[str, str]) -> None:
 def maintainer() -> str:
     if "DEBFULLNAME" in os.environ and "DEBEMAIL" in os.environ:
         return f"{os.environ['DEBFULLNAME']} <{os.environ['DEBEMAIL']}>"
-    try:
-        return run("git", "log", "-1", "--format=%an <%ae>", cwd=SOURCE)
-    except subprocess.CalledProcessError:
-        sys.exit("package: git names no author to be the maintainer: set DEBFULLNAME and DEBEMAIL")
+    if (SOURCE / ".git").exists():
+        return run("git", "-c", "safe.directory=*", "log", "-1", "--format=%an <%ae>", cwd=SOURCE)
+    return f"{getpass.getuser()} <{getpass.getuser()}@localhost>"
 
 
 def dependencies(tree: Path, scratch: Path) -> str:
@@ -113,7 +120,7 @@ def make_deb(build: Path, scratch: Path, output: Path, version: str, level: int)
     usr, control = tree / "usr", tree / "DEBIAN"
     control.mkdir(parents=True)
     install(build, usr)
-    write_licences(usr, {})
+    write_licences(build, usr, {})
     for library in usr.glob("lib/uroce/*.so"):
         library.chmod(0o644)
     (usr / "share/zsh/site-functions").rename(usr / "share/zsh/vendor-completions")
@@ -189,7 +196,7 @@ def host_requirements(prefix: Path) -> str:
 def make_tarball(build: Path, scratch: Path, output: Path, version: str, level: int) -> Path:
     prefix = scratch / f"uroce-{version}-linux-{os.uname().machine}"
     install(build, prefix)
-    write_licences(prefix, bundle(prefix))
+    write_licences(build, prefix, bundle(prefix))
     (prefix / "share/doc/uroce/REQUIREMENTS").write_text(host_requirements(prefix))
     tarball = output / f"{prefix.name}.tar.gz"
     run("tar", "--create", "--sort=name", "--owner=0", "--group=0", "--numeric-owner",

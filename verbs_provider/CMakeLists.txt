@@ -19,10 +19,10 @@ set_target_properties(uroce-provider PROPERTIES OUTPUT_NAME uroce LINK_DEPENDS $
 
 # --strict finds source lines with the libbacktrace that comes with GCC. Without it, stacks show
 # only exported names and offsets.
-execute_process(COMMAND gcc -print-libgcc-file-name OUTPUT_VARIABLE libgcc ERROR_QUIET)
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-libgcc-file-name OUTPUT_VARIABLE libgcc)
 get_filename_component(gcc_folder "${libgcc}" DIRECTORY)
-find_library(backtrace_library libbacktrace.a HINTS ${gcc_folder})
-find_file(backtrace_header backtrace.h HINTS ${gcc_folder}/include)
+find_library(backtrace_library libbacktrace.a HINTS ${gcc_folder} NO_CMAKE_FIND_ROOT_PATH)
+find_file(backtrace_header backtrace.h HINTS ${gcc_folder}/include NO_CMAKE_FIND_ROOT_PATH)
 if(backtrace_library AND backtrace_header)
   target_link_libraries(uroce-provider PRIVATE ${backtrace_library})
   set_property(SOURCE strict/stack.cc PROPERTY COMPILE_DEFINITIONS

@@ -2,11 +2,12 @@
 
 import hashlib
 import re
-import tomllib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable
+
+import tomli
 
 from harness import BUILD, Engine, Lab, Result, wait_until
 from harness.process import Word
@@ -51,7 +52,7 @@ class Known:
 
 
 def known_differences(program: str) -> list[Known]:
-    return [Known(**entry) for entry in tomllib.loads(KNOWN.read_text()).get(program, [])]
+    return [Known(**entry) for entry in tomli.loads(KNOWN.read_text()).get(program, [])]
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 import fnmatch
 import threading
-import tomllib
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -15,7 +14,7 @@ class Report:
         self._patterns = patterns
         self._most_failures = most_failures
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._departures = {name: entry for entry in tomllib.loads(DEPARTURES.read_text())["known"]
+        self._departures = {name: entry for entry in tomli.loads(DEPARTURES.read_text())["known"]
                             for name in entry["cases"]}
         self._lock = threading.Lock()
 

@@ -16,7 +16,7 @@ foreach(mpi ompi-c mpich)
   endif()
 endforeach()
 
-pkg_check_modules(rpma QUIET IMPORTED_TARGET librpma)
+pkg_check_modules(rpma QUIET IMPORTED_TARGET librpma>=1.0)
 if(rpma_FOUND)
   add_executable(rpma_checks rpma_checks.cc)
   target_link_libraries(rpma_checks PRIVATE PkgConfig::rpma ibverbs)

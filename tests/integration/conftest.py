@@ -14,7 +14,6 @@ from harness.tree import Stage
 LONG_FILES = ["test_applications.py", "test_packaging.py", "test_mpi.py", "test_verbs.py",
               "test_python_suite.py", "test_stock_programs.py", "test_transports.py",
               "test_rdma_cm.py", "test_data_checker.py"]
-REPORTS = pytest.StashKey[sanitizers.Reports]()
 
 
 def pytest_configure(config):
@@ -25,11 +24,11 @@ def pytest_configure(config):
     if sanitizers.in_build():
         folder = tempfile.TemporaryDirectory(prefix="uroce-reports.")
         config.add_cleanup(folder.cleanup)
-        config.stash[REPORTS] = sanitizers.Reports(Path(folder.name))
+        config.sanitizer_reports = sanitizers.Reports(Path(folder.name))
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.name not in LONG_FILES)
+    items.sort(key=lambda item: Path(item.location[0]).name not in LONG_FILES)
     if sanitizers.in_build():
         for item in items:
             for part, reason in sanitizers.UNFIT.items():
@@ -40,7 +39,7 @@ def pytest_collection_modifyitems(items):
 # Last, so that the engines of the test's fixtures have ended.
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_teardown(item):
-    if REPORTS in item.config.stash and (reports := item.config.stash[REPORTS].take()):
+    if sanitizers.in_build() and (reports := item.config.sanitizer_reports.take()):
         pytest.fail(reports, pytrace=False)
 
 

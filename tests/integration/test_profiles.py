@@ -3,9 +3,9 @@
 import errno
 import json
 import re
-import tomllib
 
 import pytest
+import tomli
 
 from harness import SOURCE, free_port
 from harness.bugs import check_bug
@@ -26,7 +26,7 @@ def write(lab, text, name="p.toml"):
 
 
 def values_of(lab, profile):
-    tables = tomllib.loads(lab.local.uroce("profile", profile).stdout)
+    tables = tomli.loads(lab.local.uroce("profile", profile).stdout)
     return {key: value for table in tables.values() for key, value in table.items()}
 
 
@@ -49,7 +49,7 @@ def test_each_value_cites_a_source(name):
 @ci
 def test_the_least_common_profile_allows_no_more_than_any_nic(lab):
     least, nics = values_of(lab, "least-common"), [values_of(lab, name) for name in NICS]
-    own = tomllib.loads(lab.local.uroce("profile", write(lab, "")).stdout)
+    own = tomli.loads(lab.local.uroce("profile", write(lab, "")).stdout)
     for key in [*own["limits"], *own["capabilities"]]:
         numbers = [nic[key] for nic in nics if nic[key] != "unlimited"]
         assert least[key] == min(numbers, default="unlimited"), key
