@@ -5,6 +5,8 @@ import threading
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import tomli
+
 DEPARTURES = Path(__file__).with_name("departures.toml")
 
 

@@ -5,7 +5,7 @@ import sysconfig
 
 import pytest
 
-from harness import free_port
+from harness import BUILD, free_port
 from harness.mpi import UCX_ON_VERBS
 
 MIB = 1 << 20
@@ -116,6 +116,8 @@ def test_gloo_allreduce_ring(site, lab):
 
 
 def test_librpma_reads_writes_and_flushes(site, lab):
+    if not (BUILD / "bin/applications/rpma_checks").exists():
+        pytest.skip("this system has no librpma 1.0")
     program, port = lab.built("bin/applications/rpma_checks"), free_port()
     with site.carrying(2 * MIB):
         server, client = site.pair([program, "serve", site.address, port],

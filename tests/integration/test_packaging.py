@@ -87,8 +87,31 @@ def test_tarball_states_its_licences_and_needs(unpacked):
     assert set(owners) == {path.name for path in (unpacked / "lib/uroce/bundled").iterdir()}
     assert all((docs / f"third-party/{owner}.copyright").read_bytes() for owner in owners.values())
     assert not [name for name in owners if re.match(r"lib(ibverbs|rdmacm|c)\.", name)]
-    glibc = (docs / "REQUIREMENTS").read_text().splitlines()[0]
-    assert glibc in (SOURCE / "docs/installing.md").read_text()
+
+
+# The newest version of each family of symbols that Ubuntu 22.04 has, in glibc 2.35, the libraries
+# of GCC 12 and rdma-core 39.
+UBUNTU_22_04 = {"GLIBC": (2, 35), "GLIBCXX": (3, 4, 30), "CXXABI": (1, 3, 13), "GCC": (12, 0, 0),
+                "IBVERBS": (1, 14), "RDMACM": (1, 3)}
+
+
+@pytest.mark.ci
+def test_tarball_asks_for_no_more_than_ubuntu_22_04_has(unpacked):
+    if debian.own_release() not in ("bookworm", "jammy"):
+        pytest.skip("a tarball from a newer system does not serve Ubuntu 22.04")
+    binaries = [path for path in unpacked.rglob("*") if path.is_file() and not path.is_symlink()
+                and path.read_bytes().startswith(b"\x7fELF")]
+    headers = subprocess.check_output(["objdump", "--private-headers", *binaries], text=True)
+    carried = {path.name for path in binaries}
+    asked = {version for library, lines in re.findall(r"required from (\S+):\n((?:    .*\n)+)",
+                                                      headers)
+             if library not in carried for version in re.findall(r"\S+$", lines, re.MULTILINE)}
+    assert {"GLIBC_2.34", "GLIBCXX_3.4", "IBVERBS_1.1"} <= asked
+    for family, number in (version.rsplit("_", 1) for version in asked):
+        assert tuple(map(int, number.split("."))) <= UBUNTU_22_04[family], (family, number)
+    if debian.own_release() == "bookworm":
+        glibc = (unpacked / "share/doc/uroce/REQUIREMENTS").read_text().splitlines()[0]
+        assert glibc in (SOURCE / "docs/installing.md").read_text()
 
 
 @pytest.mark.ci
@@ -184,17 +207,22 @@ def test_cmake_helper(lab, prefix):
 
 
 @pytest.mark.soak
-def test_tarball_in_a_root_without_dpdk(lab, packages):
-    root = debian.fresh_root(lab)
+@pytest.mark.parametrize("release", debian.RELEASES)
+def test_tarball_in_a_root_without_dpdk(lab, packages, release):
+    if debian.own_release() in debian.RELEASES[debian.RELEASES.index(release) + 1:]:
+        pytest.skip("a tarball does not serve a system that is older than its own")
+    root = debian.fresh_root(lab, release)
     debian.inside(root, lab.local).run(
         "sh", "-c", f"{debian.APT_INSTALL} ibverbs-utils rdmacm-utils", timeout=600)
-    assert not list(root.glob("usr/**/librte_*"))
+    assert not list(root.glob("usr/**/librte_*")) + list(root.glob("usr/**/libabsl_*"))
     tree = Path("/") / unpack(packages, root / "opt/uroce").relative_to(root)
     use_everything(using(tree, lab.unprivileged(debian.inside(root, lab.namespace()))))
 
 
 @pytest.mark.soak
 def test_deb_installed_by_the_steps_of_the_dockerfile(lab, packages):
+    if debian.own_release() != "bookworm":
+        pytest.skip("the Dockerfile starts from Debian 12")
     root = debian.fresh_root(lab)
     admin = debian.inside(root, lab.local)
     text = (SOURCE / "packaging/Dockerfile").read_text().replace("\\\n", "")

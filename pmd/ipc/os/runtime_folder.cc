@@ -107,7 +107,7 @@ void RuntimeFolder::RemoveAbandoned() {
     while (const dirent* entry = readdir(listing)) {
       const std::string_view name = entry->d_name;
       if (name.starts_with(kPrefix) && name.size() == kNameBytes) {
-        Claim(place + "/" + entry->d_name).reset();
+        Claim(place + "/" + entry->d_name);  // The result removes it as it goes.
       }
     }
     closedir(listing);

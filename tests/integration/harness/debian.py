@@ -1,8 +1,10 @@
-"""A minimal Debian 12 in a folder, and commands that run in it. Both need root."""
+"""A minimal Debian in a folder, and commands that run in it. Both need root."""
 
 import dataclasses
+import platform
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from .host import Host
 from .lab import IS_ROOT, Lab
 from .tree import BUILD
 
+RELEASES = ["bookworm", "trixie"]
 APT_INSTALL = "apt-get update && apt-get install -y --no-install-recommends"
 
 # The mounts end with the command, so they are never there when the folder is removed.
@@ -25,26 +28,36 @@ exec env -C "$here" "$@"
 """
 
 
-def bootstrapped() -> Path:
+def own_release() -> str:
+    return platform.freedesktop_os_release().get("VERSION_CODENAME", "")
+
+
+def bootstrapped(release: str) -> Path:
     """The root that debootstrap makes from this machine's mirror. The build folder keeps it."""
-    root = BUILD / "debian-root"
+    root = BUILD / f"debian-{release}"
     if not root.exists():
         mirrors = subprocess.check_output(["apt-get", "indextargets", "--format", "$(REPO_URI)",
-                                           "Origin: Debian", "Codename: bookworm"], text=True)
-        unfinished = root.with_suffix(".unfinished")
-        shutil.rmtree(unfinished, ignore_errors=True)
-        subprocess.run(["unshare", "--mount", "debootstrap", "--variant=minbase", "bookworm",
+                                           "Origin: Debian", f"Codename: {own_release()}"],
+                                          text=True)
+        unfinished = Path(tempfile.mkdtemp(prefix=f"{root.name}.", dir=BUILD))
+        unfinished.chmod(0o755)
+        subprocess.run(["unshare", "--mount", "debootstrap", "--variant=minbase", release,
                         str(unfinished), *mirrors.split()[:1]], check=True)
-        unfinished.rename(root)
+        if root.exists():  # Another worker was faster.
+            shutil.rmtree(unfinished)
+        else:
+            unfinished.rename(root)
     return root
 
 
-def fresh_root(lab: Lab) -> Path:
+def fresh_root(lab: Lab, release: str = own_release()) -> Path:
     """A copy that lasts as long as the lab."""
     if not IS_ROOT:
         pytest.skip("debootstrap needs root")
+    if own_release() not in RELEASES:
+        pytest.skip("this system is no Debian 12 or 13")
     root = lab.folder / "root"
-    subprocess.run(["cp", "-a", bootstrapped(), root], check=True)
+    subprocess.run(["cp", "-a", bootstrapped(release), root], check=True)
     shutil.copy("/etc/hosts", root / "etc")
     return root
 
