@@ -33,6 +33,7 @@ VerbsDevice* AllocDevice(SysfsDevice* /*sysfs*/) {
 void FreeDevice(VerbsDevice* device) { delete reinterpret_cast<Padded<VerbsDevice>*>(device); }
 
 void FreeContext(ibv_context* context) {
+  const KeptErrno kept;
   const Uncancellable uncancellable;
   ContextBlock* block = ContextBlock::Of(context);
   delete block->owner;
@@ -77,13 +78,17 @@ verbs_context* OpenContext(ibv_device* device, int command_fd) {
   context.num_comp_vectors = std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
   Watcher* watcher = strict::Sanitizer::Of(*runtime);
   block->owner = new Context(context, index, std::move(runtime), watcher);
+  library.ChooseSysfsForGids(context);
   return static_cast<verbs_context*>(library.StartOf(block));
 }
 
 verbs_context* AllocContext(ibv_device* device, int command_fd, void* /*private_data*/) {
+  KeptErrno kept;
   verbs_context* context = OpenContext(device, command_fd);
-  if (const int error = errno; context == nullptr)
+  if (const int error = errno; context == nullptr) {
     ReportRefusal(NameOf(device), "open_device", error);
+    kept.Replace(error);
+  }
   return context;
 }
 

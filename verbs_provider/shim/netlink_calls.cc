@@ -29,11 +29,15 @@ bool IsRdmaNetlink(int fd) {
          std::strcmp(std::strrchr(peer.sun_path, '/') + 1, pmd::kNetlinkSocket) == 0;
 }
 
-// Passes on the result of bind() or connect(), unless that refused a netlink address for its
+// Makes a call of bind() or connect(), which succeeds if it refuses a netlink address for its
 // family.
-int AcceptNetlinkAddress(int result, int fd, const sockaddr* address, socklen_t size) {
+template <typename Call>
+int AcceptNetlinkAddress(Call& call, int fd, const sockaddr* address, socklen_t size) {
+  const int saved_errno = errno;
+  const int result = call(fd, address, size);
   const bool accepted = result != 0 && errno == EINVAL && IsRdmaNetlink(fd) &&
                         size >= sizeof(sockaddr_nl) && address->sa_family == AF_NETLINK;
+  if (accepted) errno = saved_errno;
   return accepted ? 0 : result;
 }
 
@@ -74,11 +78,11 @@ UROCE_INTERPOSE(int, socket, (int domain, int type, int protocol)) {
 }
 
 UROCE_INTERPOSE(int, bind, (int fd, const sockaddr* address, socklen_t size)) {
-  return AcceptNetlinkAddress(next_bind(fd, address, size), fd, address, size);
+  return AcceptNetlinkAddress(next_bind, fd, address, size);
 }
 
 UROCE_INTERPOSE(int, connect, (int fd, const sockaddr* address, socklen_t size)) {
-  return AcceptNetlinkAddress(next_connect(fd, address, size), fd, address, size);
+  return AcceptNetlinkAddress(next_connect, fd, address, size);
 }
 
 UROCE_INTERPOSE(int, getsockname, (int fd, sockaddr* address, socklen_t* size)) {

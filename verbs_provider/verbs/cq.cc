@@ -29,6 +29,7 @@ void Cq::ShareWith(Lane& lane) {
 
 template <typename Take>
 int Cq::Poll(int most, Take take) {
+  const KeptErrno kept;
   auto lock = lane_use_.Lock();
   if (queue_.empty()) PollForCompletions(owner().lanes(), lane_use_, queue_, lock);
   if (queue_.overrun()) [[unlikely]] {
@@ -277,6 +278,7 @@ int RequestNotification(ibv_cq* cq, int solicited_only) {
 }
 
 void OnCqEventRead(ibv_cq* cq) {
+  const KeptErrno kept;
   const DeferredSignals signals;
   Unwrap<Cq>(cq).events().OnRead();
   OnEventRead();
@@ -284,6 +286,7 @@ void OnCqEventRead(ibv_cq* cq) {
 
 // It does not follow `channel`, whose context the program may have closed.
 int AwaitCqEvent(ibv_comp_channel* channel, ibv_cq** cq) {
+  const KeptErrno kept;
   if (const int error = FaultIfWatched("get_cq_event"); error != 0) return -error;
   // If the last context closes meanwhile, the runtime ends here.
   const Uncancellable uncancellable;

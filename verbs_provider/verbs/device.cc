@@ -151,6 +151,7 @@ int QueryRealTimeValues(ibv_context* verbs, ibv_values_ex* values) {
 }
 
 void OnAsyncEventRead(ibv_context* verbs, ibv_async_event* event) {
+  const KeptErrno kept;
   constexpr ibv_event_type kErrors[] = {IBV_EVENT_CQ_ERR,     IBV_EVENT_QP_FATAL,
                                         IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR,
                                         IBV_EVENT_SRQ_ERR,    IBV_EVENT_DEVICE_FATAL};

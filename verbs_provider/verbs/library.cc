@@ -152,6 +152,12 @@ void Library::DeleteContext(ContextBlock* block) const {
   std::free(block);
 }
 
+void Library::ChooseSysfsForGids(ibv_context& context) const {
+  decltype(ibv_query_gid)* query = nullptr;
+  ibv_gid gid{};
+  if (Find(query, "ibv_query_gid", "IBVERBS_1.1")) query(&context, 1, 0, &gid);
+}
+
 bool Library::Probe(ibv_device* device) {
   if (MeasureContext(device) && ProbeSlots(device) && ProbeQpLayout()) return true;
   Say({"libibverbs-unknown",

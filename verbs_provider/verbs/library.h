@@ -42,6 +42,8 @@ class Library {
   // Owns `command_fd` from here on. Returns null with errno set.
   ContextBlock* NewContext(ibv_device* device, int command_fd) const;
   void DeleteContext(ContextBlock* block) const;
+  // A context's first query of a GID tries an ioctl, and leaves its errno. This is that query.
+  void ChooseSysfsForGids(ibv_context& context) const;
   // Where the library's own struct verbs_context begins.
   void* StartOf(ContextBlock* block) const {
     return reinterpret_cast<uint8_t*>(block) + context_offset_;

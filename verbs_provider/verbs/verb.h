@@ -12,6 +12,7 @@
 #include "roce/reasons/reason.h"
 #include "roce/text.h"
 #include "verbs_provider/calls/watched_call.h"
+#include "verbs_provider/process/kept_errno.h"
 
 // The way into every verb, and how a verb says no.
 namespace uroce::verbs_provider {
@@ -114,17 +115,22 @@ struct VerbEntry<kName, kFunction> {
   }
 
   static Result CarryOut(First first, Rest... rest) {
+    int error = 0;
     try {
+      const KeptErrno kept;
       const Result result = kFunction(first, rest...);
       if constexpr (std::is_pointer_v<Result>) {
-        return result != nullptr ? result : Report(first, errno);
+        if (result != nullptr) return result;
+        error = errno;
       } else {
-        return result == 0 ? 0 : Report(first, result);
+        if (result == 0) return 0;
+        error = result;
       }
     } catch (const std::bad_alloc&) {
       // The deepest queues take hundreds of megabytes, which `ulimit -v` may not allow.
-      return Report(first, Refuse(ENOMEM, "the process has no memory for it"));
+      error = Refuse(ENOMEM, "the process has no memory for it");
     }
+    return Report(first, error);
   }
 
   [[gnu::cold, gnu::noinline]] static Result Report(First first, int error) {
