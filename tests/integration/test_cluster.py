@@ -77,6 +77,17 @@ def test_a_host_has_its_own_name_addresses_devices_and_identity(cluster):
     assert [cluster.sh(host, "ls /dev/shm") for host in (1, 2)] == ["mine\n", ""]
 
 
+def test_a_program_that_gets_around_the_shim_sees_the_hosts_devices(cluster):
+    script = """cd /sys/class; ls -d infiniband*/u* misc/rdma_cm; ls | grep -c ^infiniband$
+                cat infiniband/uroce1/ports/1/gids/1 infiniband_verbs/uverbs1/ibdev
+                ls infiniband/uroce1/device/net"""
+    seen = cluster.run(1, "ssh", "host2", f"env -u LD_PRELOAD sh -ec '{script}'").stdout
+    assert seen.split() == [
+        "infiniband/uroce0", "infiniband/uroce1", "infiniband_verbs/uverbs0",
+        "infiniband_verbs/uverbs1", "misc/rdma_cm", "1", "0000:0000:0000:0000:0000:ffff:0a00:0102",
+        "uroce1", "eth1"]
+
+
 def test_files_are_shared_and_keep_their_owner(cluster):
     cluster.sh(1, "echo hello > note")
     assert cluster.sh(3, "cat note") == "hello\n"
@@ -240,6 +251,16 @@ def test_mpi_finds_the_hosts_and_takes_rdma_unasked(lab, launcher, library):
     assert "8 ranks checked" in cluster.run(1, *mpirun, program, largest, timeout=200).stdout
     # In the last alltoall alone, each of a host's two ranks sends to six elsewhere.
     assert min(cluster.sent().values()) >= 2 * 6 * largest
+
+
+@pytest.mark.ci
+def test_open_mpis_settings_rank_between_the_users_and_the_installations(lab):
+    (lab.folder / ".openmpi").mkdir()
+    (lab.folder / ".openmpi/mca-params.conf").write_text("mpi_yield_when_idle = 0\n")
+    listing = Cluster(lab.local, "--hosts", 1).sh(1, "ompi_info --all --parsable")
+    values = dict(re.findall(r":param:(\w+):value:(.*)", listing))
+    assert [values[name] for name in ("mpi_yield_when_idle", "pml", "mtl")] == [
+        "false", "^v", "^ofi"]
 
 
 def test_hwloc_finds_the_devices_where_the_file_puts_them(lab):

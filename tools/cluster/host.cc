@@ -15,6 +15,7 @@
 #include "pmd/ipc/control/cluster_messages.h"
 #include "pmd/ipc/os/shortage.h"
 #include "pmd/ipc/settings/hosts.h"
+#include "pmd/ipc/settings/variables.h"
 #include "tools/cluster/mounts.h"
 
 namespace uroce::cluster {
@@ -60,14 +61,14 @@ absl::Status Host::AddVariables(const std::string& uroce, Variables& variables) 
                    {{"HOSTNAME", pmd::HostName(index_)},
                     {kHostListVariable, hosts},
                     {"PATH", path.starts_with(bin + ":") ? path : bin + ":" + path}});
-  // The user's own settings come first, and the system's last.
-  const std::string open_mpi =
-      absl::StrCat(ValueOr("HOME", ""), "/.openmpi/mca-params.conf,", root_, "/",
-                   pmd::kOpenMpiSettingsFile, ",/etc/openmpi/openmpi-mca-params.conf");
+  // These files rank above the installation's, wherever that has them. Each must exist.
+  const std::string users = ValueOr("HOME", "") + "/.openmpi/mca-params.conf";
+  const std::string open_mpi = absl::StrCat(access(users.c_str(), R_OK) == 0 ? users + "," : "",
+                                            root_, "/", pmd::kOpenMpiSettingsFile);
   const Variables defaults = {
       {"HYDRA_HOST_FILE", hosts},
       {"HYDRA_LAUNCHER_EXEC", bin + "/ssh"},
-      {"OMPI_MCA_mca_base_param_files", open_mpi},
+      {"OMPI_MCA_mca_base_envar_file_prefix", open_mpi},
       {"PRTE_MCA_prte_default_hostfile", absl::StrCat(root_, "/", pmd::kOpenMpiHostsFile)},
       {"PRTE_MCA_rmaps_default_mapping_policy", "slot:oversubscribe"},
       {"PRTE_MCA_hwloc_default_binding_policy", "none"}};
@@ -112,6 +113,8 @@ absl::Status Host::Enter() const {
   for (const int kind : {kNetwork, kUts, kIpc, kMount}) {
     if (setns(namespaces_[kind].get(), 0) != 0) return CannotEnter(index_, "setns");
   }
+  // A command that came from another host has the shim, which would show it that host's files.
+  unsetenv(pmd::kRootVariable);
   if (const std::string failed = MountFilesOf(root_, index_); !failed.empty()) {
     return CannotEnter(index_, failed);
   }

@@ -76,8 +76,13 @@ std::string MountFilesOf(const std::string& root, uint32_t host) {
     if (!Cover(path, with)) return path;
   }
   umount2(sysfs.c_str(), MNT_DETACH);
-  for (const char* folder : {"/sys/devices", "/sys/bus/pci/devices", "/sys/class/pci_bus"}) {
+  for (const char* folder : {"/sys/devices", "/sys/bus/pci/devices", "/sys/class/pci_bus",
+                             "/sys/class/misc", "/sys/class"}) {
     if (!Extend(folder, own + folder)) return folder;
+  }
+  // For programs that get around the shim, as Go's do. The machine may have folders of these names.
+  for (const char* folder : {"/sys/class/infiniband", "/sys/class/infiniband_verbs"}) {
+    if (!Cover(folder, own + folder)) return folder;
   }
   constexpr char kSharedMemory[] = "/dev/shm";
   // It has to stay the machine's if the runtime folder is there.
