@@ -66,7 +66,8 @@ bool EnterOwnNetwork() {
   return ioctl(handle.get(), SIOCSIFFLAGS, &loopback) == 0;
 }
 
-[[noreturn]] void BecomeRun(const Words& words, const std::string& folder, bool isolated) {
+[[noreturn]] void BecomeRun(pid_t search, const Words& words, const std::string& folder,
+                            bool isolated) {
   // The terminal's signals are for the search alone.
   setpgid(0, 0);
   const int output = open((folder + "/output").c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
@@ -82,7 +83,10 @@ bool EnterOwnNetwork() {
   for (const std::string& word : words) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
   const bool ready = !isolated || EnterOwnNetwork();
-  if (ready && prctl(PR_SET_PDEATHSIG, SIGTERM) == 0) execv(arguments[0], arguments.data());
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  // No signal comes for a search that was killed before that.
+  if (getppid() != search) _exit(1);
+  if (ready) execv(arguments[0], arguments.data());
   std::fprintf(stderr, "uroce: cannot %s: %s\n", ready ? "start a run" : "make a network namespace",
                pmd::ErrorText(errno).c_str());
   _exit(1);
@@ -195,11 +199,12 @@ absl::Status Pool::Start(const Trial& trial, std::function<void(const RunPointer
   }
   const Words words = WordsFor(run);
   active.started = pmd::Now();
+  const pid_t search = getpid();
   active.pid = fork();
   if (active.pid < 0) return absl::UnavailableError("cannot start a run: " + pmd::ErrorText(errno));
   if (active.pid == 0) {
     sigprocmask(SIG_SETMASK, &inherited_mask_, nullptr);
-    BecomeRun(words, folder, isolated_);
+    BecomeRun(search, words, folder, isolated_);
   }
   active_.push_back(std::move(active));
   return absl::OkStatus();
