@@ -142,13 +142,11 @@ def test_vendors_libraries_refuse_the_device(engine):
 from ctypes import *
 verbs, mlx5, efa = (CDLL(f"lib{name}.so.1") for name in ["ibverbs", "mlx5", "efa"])
 verbs.ibv_get_device_list.restype = POINTER(c_void_p)
-verbs.ibv_open_device.restype = verbs.ibv_alloc_pd.restype = c_void_p
-verbs.ibv_reg_dmabuf_mr.restype = mlx5.mlx5dv_open_device.restype = c_void_p
+verbs.ibv_open_device.restype = mlx5.mlx5dv_open_device.restype = c_void_p
 mlx5.mlx5dv_is_supported.restype = c_bool
 device = c_void_p(verbs.ibv_get_device_list(None)[0])
 context = c_void_p(verbs.ibv_open_device(device))
-domain, answer = c_void_p(verbs.ibv_alloc_pd(context)), create_string_buffer(1024)
+answer = create_string_buffer(1024)
 print(mlx5.mlx5dv_is_supported(device), mlx5.mlx5dv_open_device(device, answer),
-      mlx5.mlx5dv_query_device(context, answer), efa.efadv_query_device(context, answer, 1024),
-      verbs.ibv_reg_dmabuf_mr(domain, c_uint64(0), c_size_t(4096), c_uint64(0), 0, 0))
-""").stdout.split() == ["False", "None", str(errno.EOPNOTSUPP), str(errno.EOPNOTSUPP), "None"]
+      mlx5.mlx5dv_query_device(context, answer), efa.efadv_query_device(context, answer, 1024))
+""").stdout.split() == ["False", "None", str(errno.EOPNOTSUPP), str(errno.EOPNOTSUPP)]

@@ -26,7 +26,10 @@ BEYOND_TSAN = ["Memory.Dma*", "Memory.AnOnDemandRegionFollows*", "Memory.AnImpli
 OLDEST_RDMA_CORE = "rdma-core=28.9"
 NEWEST_RDMA_CORE = "rdma-core=65.0"
 ABSENT_FROM_OLDEST = {"Query.TheThreeGidQueriesAgree", "Query.PromisesNoOrderWithinAMessage",
-                      "WorkRequests.AnAtomicWriteStoresOneAlignedWord"}
+                      "WorkRequests.AnAtomicWriteStoresOneAlignedWord",
+                      "Dmabuf.PeersReachItsRangeOfTheFileAndNoMore",
+                      "Dmabuf.TheMrKeepsTheFileUntilItIsDeregistered",
+                      "Dmabuf.BadArgumentsGetTheErrorsOfLinux"}
 
 
 def run_tests(engine, program, selection, may_skip=frozenset(), environment=()):

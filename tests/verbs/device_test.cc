@@ -1,7 +1,5 @@
 // Queries, the life of objects, several devices, and every limit that the device reports.
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -10,9 +8,6 @@
 
 namespace uroce::tests {
 namespace {
-
-// Linking these verbs would keep the program from starting with an older libibverbs.
-#define OPTIONAL_VERB(name) reinterpret_cast<decltype(&(name))>(dlsym(RTLD_DEFAULT, #name))
 
 using Query = VerbsTest;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 
 #include <chrono>
@@ -21,6 +22,9 @@
 
 void PrintTo(ibv_wc_status status, std::ostream* out);
 void PrintTo(ibv_event_type type, std::ostream* out);
+
+// Linking a new verb would keep the program from starting with an older libibverbs.
+#define OPTIONAL_VERB(name) reinterpret_cast<decltype(&(name))>(dlsym(RTLD_DEFAULT, #name))
 
 #define SKIP_UNLESS(condition, needed) \
   if (!(condition)) GTEST_SKIP() << "needs " << (needed)

@@ -33,6 +33,11 @@ class Quirk : public VerbsTest {
   std::string profile_;
 };
 
+TEST_F(Quirk, OnlySomeDevicesTakeDmabufs) {
+  EXPECT_EQ(ErrnoOf(OPTIONAL_VERB(ibv_reg_dmabuf_mr)(pd, 0, 0, 0, -1, 0)),
+            For(EOPNOTSUPP, EBADF, EBADF, EOPNOTSUPP));
+}
+
 TEST_F(Quirk, ReadDepthsAreRoundedUpToAPowerOfTwo) {
   const bool rounds = For(true, true, false, true);
   for (const auto& [asked, rounded] : {std::pair(1, 1), {3, 4}, {4, 4}, {5, 8}}) {

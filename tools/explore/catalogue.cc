@@ -41,6 +41,7 @@ constexpr CallInfo kCalls[] = {
     {"open_qp", "ENOMEM EINVAL"},
     {"reg_mr", "ENOMEM EFAULT EPERM"},
     {"reg_dm_mr", "ENOMEM"},
+    {"reg_dmabuf_mr", "ENOMEM EOPNOTSUPP"},
     {"rereg_mr", "ENOMEM"},
     {"advise_mr", "ENOMEM EFAULT EOPNOTSUPP"},
     {"create_comp_channel", "EMFILE ENOMEM"},

@@ -29,13 +29,6 @@ int LackTagMatching(ibv_srq* /*srq*/, ibv_ops_wr* first, ibv_ops_wr** bad) {
   return Refuse(EOPNOTSUPP, "the device has no tag matching");
 }
 
-ibv_mr* LackDmabuf(ibv_pd* /*pd*/, uint64_t /*offset*/, size_t /*length*/, uint64_t /*iova*/,
-                   int fd) {
-  constexpr char kReason[] = "the device reaches only memory that the process has mapped";
-  // A call without a file asks whether the verb exists.
-  return Fail(fd < 0 ? Probe(EOPNOTSUPP, kReason) : Refuse(EOPNOTSUPP, kReason));
-}
-
 }  // namespace
 
 void ProvideLackingVerbs(Library& library) {
@@ -52,7 +45,6 @@ void ProvideLackingVerbs(Library& library) {
   library.Provide<"modify_cq", LackModeration>();
   library.Provide<"modify_qp_rate_limit", LackRateLimit>();
   library.Provide<"post_srq_ops", LackTagMatching>();
-  library.Provide<"reg_dmabuf_mr", LackDmabuf>();
 }
 
 }  // namespace uroce::verbs_provider

@@ -1,6 +1,7 @@
 // Memory regions, windows and device memory.
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <cstring>
 
 #include "verbs_provider/memory/kernel.h"
+#include "verbs_provider/memory/mapped_file.h"
 #include "verbs_provider/memory/mappings.h"
 #include "verbs_provider/memory/memory_hook.h"
 #include "verbs_provider/memory/pin.h"
@@ -122,6 +124,7 @@ class Mr : public VerbsObject<VerbsMr, Kind::kMr> {
 
   Use<Pd> pd;
   Pin::Handle pin;
+  std::unique_ptr<MappedFile> dmabuf;
 
  private:
   bool OnClose() override { return RemoveKey(owner(), key_); }
@@ -258,12 +261,15 @@ ibv_mr* AddMr(ibv_pd* verbs_pd, roce::KeyKind kind, roce::Mapping mapping, ibv_d
   return mr != nullptr ? &mr->verbs.mr : nullptr;
 }
 
+int CheckIova(const char* name, uint64_t start, uint64_t iova) {
+  if (((start ^ iova) & (PageSize() - 1)) == 0) return 0;
+  return Refuse(EINVAL, "the ", name, " 0x", text::Hex(start), " and the iova 0x", text::Hex(iova),
+                " lie at different offsets in their pages");
+}
+
 ibv_mr* RegMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t access) {
   const auto host = reinterpret_cast<uintptr_t>(address);
-  if (((host ^ iova) & (PageSize() - 1)) != 0) {
-    return Fail(EINVAL, "the address 0x", text::Hex(host), " and the iova 0x", text::Hex(iova),
-                " lie at different offsets in their pages");
-  }
+  if (CheckIova("address", host, iova) != 0) return nullptr;
   roce::Mapping mapping{.access = access,
                         .start = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova,
                         .length = length,
@@ -271,6 +277,54 @@ ibv_mr* RegMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t 
   if (CheckRegistration(Context::Of(pd->context).profile(), mapping) != 0) return nullptr;
   Pin::Handle pin = PinPages(mapping);
   return AddMr(pd, roce::KeyKind::kRegion, mapping, nullptr, std::move(pin));
+}
+
+// The checks of the kernel's ib_umem_dmabuf_get(). Returns 0 or an errno.
+int CheckDmabuf(const pmd::Profile& profile, int fd, uint64_t offset, size_t length) {
+  // Libraries pass -1 to learn whether the verb exists.
+  if (fd < 0) return Probe(EBADF, "descriptor ", fd, " is not open");
+  struct stat file {};
+  if (fstat(fd, &file) != 0) return Refuse(EBADF, "descriptor ", fd, " is not open");
+  if (length == 0) return Refuse(EINVAL, "the length is 0, so it has no page");
+  // Only a device's mmap() knows its size.
+  const uint64_t size = S_ISCHR(file.st_mode) || S_ISBLK(file.st_mode) ? INT64_MAX : file.st_size;
+  if (offset > size || length > size - offset) {
+    return Refuse(EINVAL, "the ", length, " B at offset ", offset, " leave the ", size,
+                  " B of descriptor ", fd);
+  }
+  return CheckLimit("the length", length, "max_mr_size", profile.max_mr_size);
+}
+
+// Any descriptor that can be mapped stands in for a dma-buf, so that no GPU is needed.
+ibv_mr* RegDmabufMr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd,
+                    uint32_t access) {
+  constexpr uint32_t kAllowed = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                                IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC |
+                                IBV_ACCESS_RELAXED_ORDERING;
+  const pmd::Profile& profile = Context::Of(pd->context).profile();
+  if (!profile.dmabuf) {
+    return Fail(fd < 0 ? Probe(EOPNOTSUPP, "the profile has no dma-bufs")
+                       : RefuseForProfile("dma-bufs"));
+  }
+  if (CheckIova("offset", offset, iova) != 0 ||
+      CheckFlags(EINVAL, "access", access, kAllowed) != 0 || CheckAccess(profile, access) != 0 ||
+      CheckDmabuf(profile, fd, offset, length) != 0) {
+    return nullptr;
+  }
+  const bool writable = (access & kWritable) != 0;
+  std::unique_ptr<MappedFile> file = MappedFile::Of(fd, {offset, length}, writable);
+  if (const int error = errno; file == nullptr) {
+    return Fail(error == ENOMEM ? ENOMEM : EINVAL, "descriptor ", fd, " cannot be mapped for ",
+                writable ? "writing" : "reading", " (", std::strerror(error),
+                "), and the device has no other way to its memory");
+  }
+  ibv_mr* mr =
+      AddMr(pd, roce::KeyKind::kRegion,
+            {.access = access, .start = iova, .length = length, .host = file->first_byte()});
+  if (mr == nullptr) return nullptr;
+  Unwrap<Mr>(mr).verbs.type = VerbsMr::kDmabuf;
+  Unwrap<Mr>(mr).dmabuf = std::move(file);
+  return mr;
 }
 
 ibv_mr* AllocNullMr(ibv_pd* pd) {
@@ -447,6 +501,7 @@ ibv_mr* RegDmMr(ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length, uint32_t
 
 void ProvideMemoryVerbs(Library& library) {
   library.Provide<"reg_mr", RegMr>();
+  library.Provide<"reg_dmabuf_mr", RegDmabufMr>();
   library.Provide<"alloc_null_mr", AllocNullMr>();
   library.Provide<"rereg_mr", ReregMr>();
   library.Provide<"dereg_mr", Context::Destroy<Mr, ibv_mr>>();

@@ -31,7 +31,7 @@ struct ContextBlock {
 };
 
 struct VerbsMr {
-  enum Type : uint32_t { kPlain, kNull };
+  enum Type : uint32_t { kPlain, kNull, kImported, kDmabuf };
   ibv_mr mr;
   Type type;
   int access;

@@ -55,6 +55,7 @@ constexpr ProfileKey kKeys[] = {
     {"capabilities", "completion_timestamps", kFlag, &Profile::completion_timestamps},
     {"capabilities", "extended_qp", kFlag, &Profile::extended_qp},
     {"capabilities", "null_mr", kFlag, &Profile::null_mr},
+    {"capabilities", "dmabuf", kFlag, &Profile::dmabuf},
     {"capabilities", "parent_domains", kFlag, &Profile::parent_domains},
     {"gids", "roce_v1", kFlag, &Profile::roce_v1},
     {"quirks", "distinct_keys", kFlag, &Profile::distinct_keys},

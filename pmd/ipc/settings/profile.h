@@ -58,6 +58,7 @@ struct Profile {
   bool completion_timestamps = true;
   bool extended_qp = true;
   bool null_mr = true;
+  bool dmabuf = true;
   bool parent_domains = true;
 
   bool roce_v1 = false;  // Each address has a RoCE v1 entry before its v2 one.
