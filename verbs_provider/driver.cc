@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "roce/text.h"
+#include "verbs_provider/process/symbols.h"
 #include "verbs_provider/shim/event_socket.h"
 #include "verbs_provider/strict/sanitizer.h"
 #include "verbs_provider/verbs/context.h"
@@ -37,27 +38,26 @@ void FreeContext(ibv_context* context) {
   const Uncancellable uncancellable;
   ContextBlock* block = ContextBlock::Of(context);
   delete block->owner;
-  Library::Get()->DeleteContext(block);
+  Library::Of(context->device).DeleteContext(block);
 }
 
-bool PrepareLibrary(Library& library, ibv_device* device) {
-  if (!library.Probe(device)) return false;
+void ProvideVerbs(Library& library) {
   library.Provide("free_context", FreeContext);
   for (const auto provide :
        {ProvideDeviceVerbs, ProvideDomainVerbs, ProvideMemoryVerbs, ProvideCqVerbs, ProvideSrqVerbs,
         ProvideAddressVerbs, ProvideQpVerbs, ProvideQpAttributeVerbs, ProvidePostVerbs}) {
     provide(library);
   }
-  return true;
 }
 
 verbs_context* OpenContext(ibv_device* device, int command_fd) {
   pmd::Descriptor command(command_fd);
-  Library& library = *Library::Get();
+  Library& library = Library::Of(device);
   static shim::Hooks* const shim = FindShim();
   if (shim == nullptr) return Fail(ENODEV, "LD_PRELOAD lacks uroce's shim: use `uroce run`");
-  static const bool prepared = PrepareLibrary(library, device);
-  if (!prepared) return Fail(EOPNOTSUPP, "uroce does not know this libibverbs");
+  if (!library.Prepare(device, ProvideVerbs)) {
+    return Fail(EOPNOTSUPP, "uroce does not know this libibverbs");
+  }
   shim->relay_signals();
   std::shared_ptr<Runtime> runtime = Runtime::Acquire();
   // That has said why already.
@@ -97,23 +97,10 @@ constexpr DriverHead kHead{.name = "uroce",
                            .max_kernel_abi = UINT32_MAX,
                            .match_device = MatchDevice,
                            .alloc_context = AllocContext};
-constexpr DriverTail kTail{AllocDevice, FreeDevice};
-
-constexpr struct {
-  DriverHead head = kHead;
-  void* import_context = nullptr;
-  DriverTail tail = kTail;
-} kDriver;
-
-constexpr struct {
-  DriverHead head = kHead;
-  DriverTail tail = kTail;
-} kOldDriver;
 
 [[gnu::constructor]] void Register() {
-  const Library* library = Library::Get();
-  if (library == nullptr) return;
-  library->RegisterDriver(library->abi() >= kFirstAbiWithImport ? &kDriver.head : &kOldDriver.head);
+  Library::RegisterDriver(kHead, {AllocDevice, FreeDevice});
+  if (auto* shim = FindSymbol<shim::Hooks>(shim::kHooksSymbol)) shim->register_driver = Register;
 }
 
 }  // namespace

@@ -99,8 +99,8 @@ bool Source::IsProgram() const {
   return !path.starts_with("/usr/include/") &&
          std::ranges::none_of(
              std::initializer_list<const char*>{"libc.so", "libc-2", "ld-", "libpthread",
-                                                "libstdc++", "libgcc_s", "libibverbs.so",
-                                                "librdmacm.so", "libasan", "libtsan", "[vdso"},
+                                                "libstdc++", "libgcc_s", "libibverbs", "librdmacm",
+                                                "libasan", "libtsan", "[vdso"},
              is_it);
 }
 

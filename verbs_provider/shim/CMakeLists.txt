@@ -5,6 +5,8 @@ add_library(uroce-shim MODULE ${sources})
 target_compile_options(uroce-shim PRIVATE -fno-rtti -fno-sanitize=all)
 # Ubuntu's compilers turn this on, which puts inline wrappers around the calls that it stands in for.
 target_compile_options(uroce-shim PRIVATE -U_FORTIFY_SOURCE)
+# Its dlopen() has to end in a jump, which takes the optimiser.
+target_compile_options(uroce-shim PRIVATE -O2 -foptimize-sibling-calls)
 target_link_options(uroce-shim PRIVATE -fno-sanitize=all -Wl,-z,now -Wl,--no-undefined
                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/versions.map)
 # Its calls of its own functions stay inside. Clang's ThreadSanitizer would send them back to it.

@@ -15,8 +15,6 @@
 #include "verbs_provider/shim/hooks.h"
 #include "verbs_provider/shim/paths.h"
 
-extern "C" [[gnu::visibility("default")]] uroce::shim::Hooks uroce_shim_hooks;
-
 namespace uroce::shim {
 namespace {
 

@@ -1,7 +1,9 @@
 // The one wait in libibverbs that would not otherwise reach the provider.
 
 #include <pthread.h>
+#include <unistd.h>
 
+#include <bit>
 #include <cerrno>
 
 #include "verbs_provider/shim/interpose.h"
@@ -17,20 +19,14 @@ __attribute__((visibility("default"))) constinit uroce::shim::Hooks uroce_shim_h
 namespace uroce::shim {
 namespace {
 
-using GetEvent = decltype(ibv_get_cq_event);
-
-GetEvent* FindGetEvent() {
-  constexpr char kSymbol[] = "ibv_get_cq_event";
-  void* function = dlsym(RTLD_NEXT, kSymbol);
-  if (function == nullptr) {
-    // A plugin has loaded it with RTLD_LOCAL. The handle keeps it loaded.
-    void* library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
-    if (library != nullptr) function = dlsym(library, kSymbol);
-  }
-  return reinterpret_cast<GetEvent*>(function);
+// What libibverbs would do. A process can have several copies of that, and this suits them all.
+int ReadEvent(ibv_comp_channel* channel, ibv_cq** cq) {
+  ib_uverbs_comp_event_desc event{};
+  if (read(channel->fd, &event, sizeof event) != sizeof event) return -1;
+  *cq = reinterpret_cast<ibv_cq*>(event.cq_handle);
+  std::bit_cast<void (*)(ibv_cq*)>((*cq)->context->ops._compat_cq_event)(*cq);
+  return 0;
 }
-
-constinit std::atomic<GetEvent*> next_get_event = nullptr;
 
 }  // namespace
 
@@ -39,15 +35,10 @@ UROCE_EXPORT(int, ibv_get_cq_event, (ibv_comp_channel * channel, ibv_cq** cq, vo
   pthread_testcancel();
   EventHook* hook = uroce_shim_hooks.await_event;
   const int result = hook != nullptr ? hook(channel, cq) : kReadChannel;
-  if (result == 0) {
-    *cq_context = (*cq)->cq_context;
-    return 0;
-  }
-  if (next_get_event.load() == nullptr) next_get_event = FindGetEvent();
-  GetEvent* next = next_get_event.load();
-  if (result == kReadChannel && next != nullptr) return next(channel, cq, cq_context);
-  errno = result == kReadChannel ? ENOSYS : -result;
-  return -1;
+  if (result < 0) errno = -result;
+  if (result < 0 || (result == kReadChannel && ReadEvent(channel, cq) != 0)) return -1;
+  *cq_context = (*cq)->cq_context;
+  return 0;
 }
 
 }  // namespace uroce::shim

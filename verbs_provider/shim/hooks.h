@@ -10,7 +10,7 @@
 // What the shim offers the provider.
 namespace uroce::shim {
 
-// What ibv_get_cq_event tries before libibverbs reads the channel. Returns 0 with the CQ of an
+// What ibv_get_cq_event tries before it reads the channel. Returns 0 with the CQ of an
 // event that counts as read, kReadChannel, or a negative errno.
 inline constexpr int kReadChannel = 1;
 using EventHook = int(ibv_comp_channel* channel, ibv_cq** cq);
@@ -55,8 +55,12 @@ struct Hooks {
   long (*call_kernel)(long number, const MemoryCall::Arguments& arguments);
   // Comes before each new completion channel. Returns 0, or an errno to refuse it with.
   std::atomic<int (*)()> create_channel;
+  // Comes when another copy of libibverbs loads the provider, whose constructor runs only once.
+  std::atomic<void (*)()> register_driver;
 };
 
 inline constexpr char kHooksSymbol[] = "uroce_shim_hooks";
 
 }  // namespace uroce::shim
+
+extern "C" [[gnu::visibility("default")]] uroce::shim::Hooks uroce_shim_hooks;

@@ -2,15 +2,18 @@
 // so only the calls that take or give the socket's own addresses have to be told apart.
 
 #include <linux/netlink.h>
+#include <rdma/rdma_netlink.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstring>
 
 #include "pmd/ipc/control/tree_sockets.h"
 #include "verbs_provider/shim/interpose.h"
+#include "verbs_provider/shim/loaded_object.h"
 #include "verbs_provider/shim/paths.h"
 #include "verbs_provider/shim/tree_sockets.h"
 
@@ -57,6 +60,29 @@ auto GiveNetlinkAddress(int fd, void* address, socklen_t* size, bool own, Call c
   return result;
 }
 
+// Only libibverbs and librdmacm ask for a character device. If no library is libibverbs, then that
+// was linked statically, and is about to find no device.
+void ExplainStaticLibibverbs(int fd, const msghdr& reply, ssize_t size) {
+  static constinit std::atomic_flag looked;
+  constexpr size_t kHeader = sizeof(nlmsghdr);
+  if (size < static_cast<ssize_t>(kHeader) || reply.msg_namelen != sizeof(sockaddr_nl) ||
+      reply.msg_iovlen == 0 || reply.msg_iov->iov_len < kHeader) {
+    return;
+  }
+  nlmsghdr header;
+  std::memcpy(&header, reply.msg_iov->iov_base, kHeader);
+  if (header.nlmsg_type != RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET_CHARDEV) ||
+      !IsRdmaNetlink(fd) || looked.test_and_set() ||
+      LoadedObject::Any([](const LoadedObject& object) { return object.IsLibibverbs(); })) {
+    return;
+  }
+  std::fprintf(
+      stderr,
+      "uroce: %s has libibverbs linked in statically, which loads no provider and so finds "
+      "no device: link it with libibverbs.so\n",
+      program_invocation_short_name);
+}
+
 }  // namespace
 
 // Without an engine it is as if the kernel had no RDMA, so the machine's own devices stay hidden.
@@ -98,8 +124,10 @@ UROCE_INTERPOSE(ssize_t, recvfrom,
 
 UROCE_INTERPOSE(ssize_t, recvmsg, (int fd, msghdr* message, int flags)) {
   if (message == nullptr) return next_recvmsg(fd, message, flags);
-  return GiveNetlinkAddress(fd, message->msg_name, &message->msg_namelen, false,
-                            [&] { return next_recvmsg(fd, message, flags); });
+  const ssize_t size = GiveNetlinkAddress(fd, message->msg_name, &message->msg_namelen, false,
+                                          [&] { return next_recvmsg(fd, message, flags); });
+  ExplainStaticLibibverbs(fd, *message, size);
+  return size;
 }
 
 // These two only choose how much an error message holds.

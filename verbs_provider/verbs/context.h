@@ -9,7 +9,7 @@
 
 #include "verbs_provider/runtime/event_queue.h"
 #include "verbs_provider/runtime/runtime.h"
-#include "verbs_provider/verbs/private_abi.h"
+#include "verbs_provider/verbs/library.h"
 #include "verbs_provider/verbs/verb.h"
 #include "verbs_provider/verbs/watcher.h"
 
@@ -154,6 +154,7 @@ class Context : private DeviceListener {
   static Context& Of(ibv_context* verbs) { return *ContextBlock::Of(verbs)->owner; }
 
   ibv_context* verbs() const { return &verbs_; }
+  const Library& library() const { return Library::Of(verbs_.device); }
   uint32_t device() const { return device_; }
   uint32_t place() const { return entry_.place; }
   Runtime& runtime() const { return *runtime_; }

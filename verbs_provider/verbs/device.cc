@@ -70,15 +70,16 @@ void AddOnDemandPaging(ibv_device_attr_ex& attributes, const pmd::Profile& profi
   attributes.xrc_odp_caps = profile.xrc ? reliable : 0;
 }
 
-ibv_device_attr_ex ExtendedAttributes(const pmd::DeviceState& state, const pmd::Profile& profile) {
-  ibv_device_attr_ex attributes{.orig_attr = BasicAttributes(state, profile)};
+ibv_device_attr_ex ExtendedAttributes(const Context& context) {
+  const pmd::Profile& profile = context.profile();
+  ibv_device_attr_ex attributes{.orig_attr = BasicAttributes(context.device_state(), profile)};
   if (profile.on_demand_paging) AddOnDemandPaging(attributes, profile);
   if (profile.completion_timestamps) {
     attributes.completion_timestamp_mask = INT64_MAX;
     attributes.hca_core_clock = kClockKilohertz;
   }
-  const auto can_post = [&profile](size_t offset) {
-    return profile.extended_qp && Library::Get()->HasQpOperation(offset);
+  const auto can_post = [&](size_t offset) {
+    return profile.extended_qp && context.library().HasQpOperation(offset);
   };
   attributes.device_cap_flags_ex =
       attributes.orig_attr.device_cap_flags |
@@ -95,8 +96,7 @@ int QueryDeviceEx(ibv_context* verbs, const ibv_query_device_ex_input* input, vo
   if (size < sizeof(ibv_device_attr)) return Refuse(EINVAL, "the struct has only ", size, " B");
   const Context& context = Context::Of(verbs);
   const auto lock = context.Lock();
-  const ibv_device_attr_ex attributes =
-      ExtendedAttributes(context.device_state(), context.profile());
+  const ibv_device_attr_ex attributes = ExtendedAttributes(context);
   std::memset(out, 0, size);
   std::memcpy(out, &attributes, std::min(size, sizeof attributes));
   return 0;

@@ -6,9 +6,11 @@
 #include <cstdlib>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #include "roce/text.h"
 #include "verbs_provider/runtime/log.h"
+#include "verbs_provider/shim/loaded_object.h"
 
 namespace uroce::verbs_provider {
 namespace {
@@ -17,7 +19,7 @@ constexpr int kOldestAbi = 25;
 constexpr int kNewestAbi = 99;
 constexpr uint32_t kUnknownDriver = 0;
 
-size_t last_called_slot = Library::kMaxSlots;
+thread_local size_t last_called_slot = Library::kMaxSlots;
 
 template <size_t kSlot>
 uintptr_t NoteCall() {
@@ -80,14 +82,38 @@ constexpr PublicField kOptionalFields[] = {
 
 }  // namespace
 
-Library* Library::Get() {
-  static Library* const library = [] {
-    auto* loaded = new Library;
-    if (loaded->Load()) return loaded;
-    delete loaded;
-    return static_cast<Library*>(nullptr);
-  }();
-  return library;
+void Library::RegisterDriver(const DriverHead& head, const DriverTail& tail) {
+  static std::mutex mutex;
+  static auto& by_handle = *new std::map<void*, std::unique_ptr<Library>>;
+  std::vector<std::string> paths;
+  shim::LoadedObject::Any([&paths](const shim::LoadedObject& object) {
+    if (object.IsLibibverbs()) paths.emplace_back(object.name());
+    return false;
+  });
+  for (const std::string& path : paths) {
+    auto library = std::make_unique<Library>();
+    // That takes the loader's lock, which a constructor that comes here holds already.
+    if (!library->Load(path)) continue;
+    const std::lock_guard lock(mutex);
+    if (by_handle.contains(library->handle_)) continue;
+    Driver& driver = library->driver_ = {library.get(), head};
+    std::memcpy(&driver.rest[library->abi_ >= kFirstAbiWithImport ? 1 : 0], &tail, sizeof tail);
+    library->register_driver_(&driver.head);
+    by_handle.emplace(library->handle_, std::move(library));
+  }
+}
+
+Library& Library::Of(ibv_device* device) {
+  const auto* head = static_cast<const uint8_t*>(reinterpret_cast<VerbsDevice*>(device)->driver);
+  return *reinterpret_cast<const Driver*>(head - offsetof(Driver, head))->library;
+}
+
+bool Library::Prepare(ibv_device* device, void (*provide)(Library&)) {
+  std::call_once(prepared_, [&] {
+    understood_ = Probe(device);
+    if (understood_) provide(*this);
+  });
+  return understood_;
 }
 
 template <typename Function>
@@ -96,9 +122,9 @@ bool Library::Find(Function*& function, const char* name, const std::string& ver
   return function != nullptr;
 }
 
-bool Library::Load() {
+bool Library::Load(const std::string& path) {
   // By handle, since the program may have loaded it with RTLD_LOCAL.
-  handle_ = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
+  handle_ = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   for (abi_ = kOldestAbi; handle_ != nullptr && abi_ <= kNewestAbi; ++abi_) {
     const std::string version = text::StrCat("IBVERBS_PRIVATE_", abi_);
     if (Find(register_driver_, text::StrCat("verbs_register_driver_", abi_).c_str(), version) &&
@@ -110,9 +136,8 @@ bool Library::Load() {
     }
   }
   Say({"libibverbs-unknown",
-       "this libibverbs has no provider interface that uroce knows: use rdma-core 28 or later, as "
-       "a "
-       "shared library"});
+       absl::StrCat(path,
+                    " has no provider interface that uroce knows: use rdma-core 28 or later")});
   return false;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -9,21 +10,21 @@
 
 namespace uroce::verbs_provider {
 
-// The libibverbs that has loaded this plugin.
+// A libibverbs that has loaded this plugin. A process can have several, as Python's wheels bring
+// their own.
 //
 // The table of operations that a provider gives it has no stable order, even within one ABI number.
 // So the slots are found by trial: a scratch context gets a table of numbered functions, and each
 // verb's slot is read back from the public structs, or learnt by calling the verb.
 class Library {
  public:
-  // Null if no libibverbs of a known kind is loaded.
-  static Library* Get();
+  // Registers the driver with each loaded libibverbs that lacks it.
+  static void RegisterDriver(const DriverHead& head, const DriverTail& tail);
+  static Library& Of(ibv_device* device);
 
-  int abi() const { return abi_; }
-  void RegisterDriver(const void* driver) const { register_driver_(driver); }
-
-  // Returns false, having said why, if the layouts are not understood.
-  bool Probe(ibv_device* device);
+  // The first call learns the layouts, and has `provide` give the verbs. Returns false, having said
+  // why, if the layouts are not understood.
+  bool Prepare(ibv_device* device, void (*provide)(Library&));
 
   // Slots go by the names of struct verbs_context_ops. One that this library lacks is left out.
   template <typename Function>
@@ -58,7 +59,14 @@ class Library {
   static constexpr size_t kMaxSlots = 192;
 
  private:
-  bool Load();
+  struct Driver {
+    Library* library;
+    DriverHead head;
+    std::array<void*, 8> rest;
+  };
+
+  bool Load(const std::string& path);
+  bool Probe(ibv_device* device);
   template <typename Function>
   bool Find(Function*& function, const char* name, const std::string& version) const;
   ContextBlock* NewContext(ibv_device* device, int command_fd, const void* operations) const;
@@ -70,6 +78,9 @@ class Library {
 
   void* handle_ = nullptr;
   int abi_ = 0;
+  Driver driver_{};
+  std::once_flag prepared_;
+  bool understood_ = false;
   void (*register_driver_)(const void*) = nullptr;
   void* (*allocate_context_)(ibv_device*, int, size_t, void*, uint32_t) = nullptr;
   void (*uninit_context_)(void*) = nullptr;

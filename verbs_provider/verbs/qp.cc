@@ -213,7 +213,8 @@ int CheckType(const pmd::Profile& profile, ibv_qp_type type) {
   return xrc && !profile.xrc ? RefuseForProfile("XRC") : 0;
 }
 
-int CheckSendOperations(const pmd::Profile& profile, roce::QpType type, uint64_t flags) {
+int CheckSendOperations(const Context& context, roce::QpType type, uint64_t flags) {
+  const pmd::Profile& profile = context.profile();
   constexpr uint64_t kAtomics =
       IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
   if (!profile.extended_qp) return RefuseForProfile("send_ops_flags and ibv_wr_*");
@@ -222,7 +223,7 @@ int CheckSendOperations(const pmd::Profile& profile, roce::QpType type, uint64_t
     return RefuseForProfile("atomic writes");
   }
   if (!profile.flush && (flags & kQpWithFlush) != 0) return RefuseForProfile("flushes");
-  if (WorkBatch::Supports(type, flags)) return 0;
+  if (WorkBatch::Supports(context.library(), type, flags)) return 0;
   return Refuse(EOPNOTSUPP, "send_ops_flags 0x", text::Hex(flags),
                 " has an operation that this type of QP lacks");
 }
@@ -279,7 +280,7 @@ ibv_qp* CreateQpEx(ibv_context* verbs, ibv_qp_init_attr_ex* attributes) {
   if (CheckType(context.profile(), attributes->qp_type) != 0 ||
       CheckFlags(EOPNOTSUPP, "comp_mask", mask, kKnown) != 0 ||
       CheckFlags(EOPNOTSUPP, "create_flags", create_flags, 0) != 0 ||
-      (extended && CheckSendOperations(context.profile(), *TypeOf(attributes->qp_type),
+      (extended && CheckSendOperations(context, *TypeOf(attributes->qp_type),
                                        attributes->send_ops_flags) != 0)) {
     return nullptr;
   }

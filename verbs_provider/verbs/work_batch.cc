@@ -111,8 +111,7 @@ void SetSetters(ibv_qp_ex& table) {
 
 }  // namespace
 
-bool WorkBatch::Supports(roce::QpType type, uint64_t operations) {
-  const Library& library = *Library::Get();
+bool WorkBatch::Supports(const Library& library, roce::QpType type, uint64_t operations) {
   uint64_t supported = 0;
   for (uint8_t value = 0; value <= static_cast<uint8_t>(SendOpcode::kAtomicWrite); ++value) {
     const auto opcode = static_cast<SendOpcode>(value);
@@ -130,7 +129,7 @@ void WorkBatch::Enable(Qp& qp, uint64_t operations) {
   SetOperations(qp.verbs);
   SetSetters(qp.verbs);
   // What follows lies where the installed library has it, whatever this build's headers say.
-  const Library& library = *Library::Get();
+  const Library& library = qp.owner().library();
   auto* bytes = reinterpret_cast<uint8_t*>(static_cast<Qp::Abi*>(&qp));
   if (library.HasQpOperation(Library::kAtomicWriteOffset)) {
     roce::StoreRaw(bytes + Library::kAtomicWriteOffset, &AtomicWrite);

@@ -6,7 +6,7 @@
 
 #include "pmd/ipc/settings/profile.h"
 #include "roce/transport/queue_pair.h"
-#include "verbs_provider/verbs/private_abi.h"
+#include "verbs_provider/verbs/library.h"
 
 namespace uroce::verbs_provider {
 
@@ -16,7 +16,7 @@ class Qp;
 class WorkBatch {
  public:
   // `operations` holds IBV_QP_EX_WITH_ flags.
-  static bool Supports(roce::QpType type, uint64_t operations);
+  static bool Supports(const Library& library, roce::QpType type, uint64_t operations);
   static void Enable(Qp& qp, uint64_t operations);
 
   WorkBatch(uint64_t operations, const pmd::Profile& profile)
