@@ -76,6 +76,10 @@ void Append(std::string& buffer, roce::Bytes bytes) {
   buffer.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
 }
 
+std::string PathOf(const pmd::Descriptor& file) {
+  return absl::StrCat("/proc/self/fd/", file.get());
+}
+
 std::optional<uint32_t> WordAt(int fd, off_t offset) {
   uint32_t word = 0;
   if (pread(fd, &word, sizeof word, offset) != sizeof word) return std::nullopt;
@@ -169,28 +173,49 @@ absl::Status Writer::Flush() {
 }
 
 void Writer::ConvertToPcapng() {
-  if (format_ == Format::kPcapng || !Flush().ok()) return;
+  if (format_ == Format::kPcap && Flush().ok()) Replace(Format::kPcapng, &Writer::CopyFramesTo);
+}
+
+void Writer::KeepLatestPart() {
+  if (Flush().ok() && latest_part_ != 0) Replace(format_, &Writer::CopyLatestPartTo);
+  latest_part_ = written_bytes_;
+}
+
+void Writer::Replace(Format format, void (Writer::*fill)(Writer& other)) {
   std::string draft = path_ + ".XXXXXX";
   if (!pmd::Descriptor(mkostemp(draft.data(), O_CLOEXEC)).valid()) {
-    return Fail("convert to pcapng", pmd::ErrorText(errno));
+    return Fail("rewrite", pmd::ErrorText(errno));
   }
-  Writer converted(draft, Format::kPcapng, readers_);
-  converted.path_ = path_;
-  CopyFramesTo(converted);
-  status_.Update(converted.Flush());
+  Writer next(draft, format, readers_);
+  next.path_ = path_;
+  (this->*fill)(next);
+  status_.Update(next.Flush());
   if (status_.ok() && std::rename(draft.c_str(), path_.c_str()) == 0) {
-    *this = std::move(converted);
+    *this = std::move(next);
   } else {
     Fail("replace", pmd::ErrorText(errno));
     unlink(draft.c_str());
   }
 }
 
+void Writer::CopyLatestPartTo(Writer& other) {
+  // Our own descriptor is only for writing.
+  const pmd::Descriptor file(open(PathOf(file_).c_str(), O_RDONLY | O_CLOEXEC));
+  std::string block(kFlushEveryBytes, '\0');
+  for (off_t at = latest_part_; at < written_bytes_ && other.status_.ok();) {
+    const ssize_t size = pread(file.get(), block.data(), block.size(), at);
+    if (size <= 0) return Fail("read back", size == 0 ? "it has shrunk" : pmd::ErrorText(errno));
+    other.unwritten_.append(block, 0, size);
+    other.Flush().IgnoreError();
+    at += size;
+  }
+}
+
 void Writer::CopyFramesTo(Writer& other) {
   char error[PCAP_ERRBUF_SIZE] = "";
-  const std::string ours = absl::StrCat("/proc/self/fd/", file_.get());
   const std::unique_ptr<pcap_t, decltype(&pcap_close)> frames(
-      pcap_open_offline_with_tstamp_precision(ours.c_str(), PCAP_TSTAMP_PRECISION_NANO, error),
+      pcap_open_offline_with_tstamp_precision(PathOf(file_).c_str(), PCAP_TSTAMP_PRECISION_NANO,
+                                              error),
       pcap_close);
   if (frames == nullptr) return Fail("read back", error);
   pcap_pkthdr* header = nullptr;

@@ -36,6 +36,8 @@ class Writer {
   // Writes a pcap file again as pcapng, and puts that in its place. After an error the file is as
   // it was.
   void ConvertToPcapng();
+  // The same for a file that holds only the frames that were added since the last such call.
+  void KeepLatestPart();
 
   // The first error.
   const absl::Status& status() const { return status_; }
@@ -43,7 +45,9 @@ class Writer {
 
  private:
   void AddBlock(uint32_t type, std::initializer_list<roce::Bytes> parts);
+  void Replace(Format format, void (Writer::*fill)(Writer& other));
   void CopyFramesTo(Writer& other);
+  void CopyLatestPartTo(Writer& other);
   void Fail(const char* action, const std::string& cause);
 
   std::string path_;
@@ -52,6 +56,7 @@ class Writer {
   pmd::Descriptor file_;
   std::string unwritten_;
   off_t written_bytes_ = 0;
+  off_t latest_part_ = 0;
   absl::Status status_;
 };
 

@@ -35,8 +35,9 @@ bool IsManagement(roce::Bytes frame) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Capture>> Capture::Open(const std::string& path, bool takes_marks,
-                                                       size_t snap_length) {
-  const Format format = takes_marks ? Format::kPcapng : capture_file::FormatNamedBy(path);
+                                                       size_t snap_length,
+                                                       std::optional<uint32_t> last) {
+  const Format format = takes_marks || last ? Format::kPcapng : capture_file::FormatNamedBy(path);
   std::unique_ptr<Capture> capture(new Capture(path, format));
   capture->snap_length_ = snap_length;
   capture_file::Writer& writer = capture->writer_;
@@ -44,6 +45,8 @@ absl::StatusOr<std::unique_ptr<Capture>> Capture::Open(const std::string& path, 
   // With nothing to lose, find out now whether the disk is full.
   if (fstat(writer.file().get(), &file) == 0 && file.st_size == 0) writer.Flush().IgnoreError();
   if (!writer.status().ok()) return writer.status();
+  // A device keeps nothing, and must not be replaced.
+  if (S_ISREG(file.st_mode)) capture->last_ = last;
   if (format == Format::kPcap && S_ISREG(file.st_mode)) {
     capture->convertible_ = Descriptor(fcntl(writer.file().get(), F_DUPFD_CLOEXEC, 0));
     if (!capture->convertible_.valid()) return absl::ResourceExhaustedError(ErrorText(errno));
@@ -155,6 +158,7 @@ absl::Status Capture::Write(const Batch& batch) {
     const roce::Bytes frame = rest.subspan(sizeof header, header.frame_bytes);
     const auto* mark = reinterpret_cast<const char*>(frame.data() + frame.size());
     writer_.AddPart(header.time, frame, header.wire_bytes, {mark, header.mark_bytes});
+    if (last_ && ++frames_written_ % *last_ == 0) writer_.KeepLatestPart();
     rest = rest.subspan(sizeof header + header.frame_bytes + header.mark_bytes);
   }
   return writer_.Flush();

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -20,8 +21,10 @@ class Capture {
  public:
   // The file is pcapng if it `takes_marks` or is named so, and otherwise pcap. Frames to a QP
   // are cut at `snap_length`. Those of the connection manager are all header, and stay whole.
+  // With `last`, the file is pcapng and keeps from that many of the latest frames to twice as many.
   static absl::StatusOr<std::unique_ptr<Capture>> Open(const std::string& path, bool takes_marks,
-                                                       size_t snap_length = SIZE_MAX);
+                                                       size_t snap_length = SIZE_MAX,
+                                                       std::optional<uint32_t> last = {});
   // Writes out what is left.
   ~Capture();
 
@@ -50,8 +53,10 @@ class Capture {
 
   const std::string path_;
   size_t snap_length_ = SIZE_MAX;
-  // Only the thread uses it once that runs.
+  std::optional<uint32_t> last_;
+  // Only the thread uses these two once that runs.
   capture_file::Writer writer_;
+  uint64_t frames_written_ = 0;
   // The file, for as long as it is pcap and could be converted.
   Descriptor convertible_;
 

@@ -75,7 +75,7 @@ absl::Status OpenResources(const Settings& settings, EventLoop& loop,
   if (status.ok()) opened.network->ReportPausesIn(opened.processes->board()->pauses);
   if (status.ok() && !settings.pcap.empty()) {
     status = Keep(Capture::Open(settings.pcap, !settings.faults.empty(),
-                                settings.pcap_snaplen.value_or(UINT32_MAX)),
+                                settings.pcap_snaplen.value_or(UINT32_MAX), settings.pcap_last),
                   opened.capture);
   }
   return status;

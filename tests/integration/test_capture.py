@@ -115,3 +115,23 @@ def test_a_full_disk_fails_the_run_and_leaves_a_readable_file(lab):
     assert result.stdout.count("200 iters in") == 2 and "status 125" in result.stdout
     assert "is incomplete" in result.stderr and "No space left" in result.stderr
     assert len(frames_of(lab.folder / "t.pcap")) > 0
+
+
+@pytest.mark.parametrize("rounds", [100, 1700])
+def test_pcap_last_keeps_the_latest_frames_with_no_gap(lab, rounds):
+    engine = lab.engine("--pcap", "last", "--pcap-last", 1000).up()
+    engine.pair(f"ibv_ud_pingpong -g 1 -s 64 -n {rounds}")
+    engine.down()
+    with contextlib.closing(RawPcapReader(str(lab.folder / "last"))) as reader:
+        psns = [Ether(frame)[BTH].psn for frame, _ in reader]
+    assert len(psns) == {100: 200, 1700: 1400}[rounds]
+    assert all((later - psn) % 2**24 == 1 for psn, later in zip(psns, psns[2:]))
+    assert [path.name for path in lab.folder.glob("last*")] == ["last"]
+
+
+def test_pcap_on_failure_keeps_only_the_capture_of_a_failed_run(lab):
+    engine, capture = lab.engine("--pcap", "f.pcap", "--pcap-on-failure"), lab.folder / "f.pcap"
+    assert f"are in {capture}" in engine.run("false", status=1).stderr and capture.exists()
+    assert engine.run("true").stderr == "" and not capture.exists()
+    refusal = lab.local.uroce("up", "--pcap", "f.pcap", "--pcap-on-failure", status=125)
+    assert "give it to `uroce run`" in refusal.stderr

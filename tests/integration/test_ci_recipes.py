@@ -4,11 +4,14 @@ import dataclasses
 import json
 import re
 import shlex
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 
-from harness import BUILD, SOURCE
+from harness import BUILD, SOURCE, conda, sanitizers
 from harness.mpi import AS_ROOT, write_ssh
 from harness.site import Site
 
@@ -50,20 +53,44 @@ def assert_transfers(lab, count):
         assert report["counters"]["rx_payload_bytes"] >= MESSAGES * MESSAGE_BYTES
 
 
-def test_ctest(lab, host):
+@pytest.fixture(scope="module")
+def prefix(module_lab):
+    folder = module_lab.folder / "prefix"
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", folder], check=True, umask=0o022)
+    return folder
+
+
+def test_ctest(lab, host, prefix):
     command, tests = blocks("CTest")
     (lab.folder / "CMakeLists.txt").write_text(
-        f"cmake_minimum_required(VERSION 3.20)\nproject(user NONE)\nenable_testing()\n{tests}")
-    host.run("cmake", "-G", "Ninja", "-B", "build")
-    host.run("sh", "-ec", command)
-    assert_transfers(lab, 2)
+        f"cmake_minimum_required(VERSION 3.20)\nproject(user NONE)\nenable_testing()\n{tests}"
+        'uroce_add_test(NAME "it/fails" COMMAND sh -c "../transfer.sh; exit 1")')
+    host.run("cmake", "-G", "Ninja", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    output = host.run("sh", "-ec", f"{command.strip()} --output-on-failure", status=8).stdout
+    assert re.findall(r"\d - (.*) \(Failed\)", output) == ["it/fails"]
+    assert_transfers(lab, 4)
+    [capture] = (lab.folder / "build/uroce-captures").iterdir()
+    assert capture.name.startswith("it_fails-") and f"are in {capture}" in output
+    host.uroce("check", capture)
+    listed = json.loads(host.run("ctest", "--test-dir", "build", "--show-only=json-v1").stdout)
+    attached = {"name": "ATTACHED_FILES_ON_FAIL", "value": [str(capture)]}
+    assert attached in listed["tests"][-1]["properties"]
 
 
-def test_pytest(lab, host):
+def test_pytest(lab, host, prefix):
     command, tests = blocks("pytest")
     (lab.folder / "test_user.py").write_text(tests)
-    host.run("sh", "-ec", command)
+    host.run("python3", "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target",
+             "site", shutil.copytree(prefix / "share/uroce/python", lab.folder / "package"))
+    for line in command, "python3 -m pytest":
+        host.run("sh", "-ec", line, env={"PYTHONPATH": "site", "PYTEST_ADDOPTS": "--strict-markers"})
+    assert_transfers(lab, 4)
+
+
+def test_a_capture_for_any_runner(lab, host):
+    host.run("sh", "-ec", *blocks("What a failed test leaves"))
     assert_transfers(lab, 1)
+    assert not list(lab.folder.glob("*.pcapng*"))
 
 
 @pytest.fixture
@@ -76,15 +103,60 @@ def runner(lab, host):
     return dataclasses.replace(host, env={**host.env, "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"})
 
 
+def run_action(runner, temp, restore):
+    """Stands in for GitHub's runner, and returns the steps that ran and what they have set."""
+    files = {name: temp / name for name in ("GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_ENV")}
+    env = {**files, "GITHUB_ACTION_PATH": SOURCE, "RUNNER_TEMP": temp}
+    conditions = {"steps.cache.outputs.cache-hit != 'true'": restore is None,
+                  "inputs.allow-namespaces == 'true'": False, None: True}
+    ran = []
+    for step in yaml.safe_load((SOURCE / "action.yml").read_text())["runs"]["steps"]:
+        if not conditions[step.get("if")]:
+            continue
+        ran.append(step.get("uses") or step["run"].split()[-1])
+        if "run" in step:
+            runner.run("bash", "-ec", step["run"], timeout=600,
+                       env={name: str(value) for name, value in env.items()})
+        elif restore and "restore" in step["uses"]:
+            shutil.copytree(restore, temp / "uroce", symlinks=True)
+    return ran, {name: path.read_text().splitlines() for name, path in files.items()}
+
+
+@pytest.mark.soak
 def test_github_actions(lab, runner):
-    steps = yaml.safe_load(blocks("GitHub Actions")[0])["jobs"]["rdma"]["steps"]
-    checkout = next(index for index, step in enumerate(steps) if "uses" in step)
-    added = lab.folder / "github_path"
-    added.touch()
-    for step in steps[checkout + 1:]:
-        path = ":".join([*added.read_text().split(), runner.env["PATH"]])
-        runner.run("sh", "-ec", step["run"], env={"GITHUB_PATH": str(added), "PATH": path})
+    """The first job finds the build folder filled already. It has no Docker."""
+    if sanitizers.in_build():
+        pytest.skip("a sanitized build is not packaged")
+    tools, first, second = (lab.folder / name for name in ("tools", "first", "second"))
+    for folder in tools, first, second:
+        folder.mkdir()
+    for program in [*Path("/usr/sbin").iterdir(), *Path("/usr/bin").iterdir()]:
+        if program.name != "docker" and not (tools / program.name).is_symlink():
+            (tools / program.name).symlink_to(program)
+    runner = dataclasses.replace(runner, env={**runner.env, "PATH": str(tools)})
+    (first / "uroce-build").symlink_to(BUILD)
+    built, before = run_action(runner, first, None)
+    restored, after = run_action(runner, second, first / "uroce")
+    assert built == ["name", "actions/cache/restore@v4", "build", "actions/cache/save@v4",
+                     "activate"]
+    assert restored == ["name", "actions/cache/restore@v4", "activate"]
+    assert after["GITHUB_OUTPUT"] == [before["GITHUB_OUTPUT"][0], f"prefix={second}/uroce"]
+    assert after["GITHUB_ENV"] == [f"UROCE_PREFIX={second}/uroce"]
+
+    *_, test = yaml.safe_load(blocks("GitHub Actions")[0])["jobs"]["rdma"]["steps"]
+    runner.run("sh", "-ec", test["run"], env={"PATH": f"{after['GITHUB_PATH'][0]}:{tools}"})
     assert_transfers(lab, 1)
+
+
+def test_actionlint_passes_the_action_the_workflows_and_the_recipe(tmp_path):
+    actionlint = conda.environment("actionlint=1.7.12") / "bin/actionlint"
+    shutil.copytree(SOURCE / ".github", tmp_path / ".github")
+    shutil.copy(SOURCE / "action.yml", tmp_path)
+    (tmp_path / ".git").mkdir()
+    # It reads an action only when a workflow uses it by its path.
+    recipe = "".join(blocks("GitHub Actions")).replace("OWNER/uroce@main", "./")
+    (tmp_path / ".github/workflows/recipe.yml").write_text(recipe)
+    subprocess.run([actionlint], cwd=tmp_path, check=True, timeout=60)
 
 
 def test_gitlab_ci(lab, runner):

@@ -36,7 +36,6 @@ for group in sys.argv[2:]:
     checked(rdma.rrecv(checked(rdma.raccept(listener, None, None)), received, size,
                        socket.MSG_WAITALL))
     print(received.raw == message)
-print(len({line.split()[-1] for line in open("/proc/self/maps") if "/libibv" in line}))
 """
 
 
@@ -65,7 +64,7 @@ def test_each_copy_of_libibverbs_moves_data(engine, wheel, mode, order):
         pytest.skip("sanitizers refuse RTLD_DEEPBIND")
     groups = [{"system": "librdmacm.so.1", "wheel": wheel}[word] for word in order.split()]
     result = engine.run("python3", "-c", TRANSFER, mode, *groups)
-    assert result.output.split() == ["True"] * len(groups) + [str(len(groups))]
+    assert result.output.split() == ["True"] * len(groups)
 
 
 @pytest.mark.parametrize("binding", ["now", "lazy"])

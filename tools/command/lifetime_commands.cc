@@ -1,4 +1,5 @@
 #include <cstdio>
+#include <filesystem>
 
 #include "absl/strings/str_cat.h"
 #include "pmd/ipc/os/runtime_folder.h"
@@ -46,6 +47,13 @@ absl::Status ConcludeFabric(const Engine& engine) {
   const absl::StatusOr<std::string> text = engine.DescribeFabric(/*conclude=*/true);
   if (text.ok()) std::fputs(text->c_str(), stderr);
   return absl::IsDataLoss(text.status()) ? text.status() : absl::OkStatus();
+}
+
+void ConcludeCapture(const std::string& path, bool failed) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error)) return;
+  if (failed) return Note("the packets of this run are in " + path);
+  std::filesystem::remove(path, error);
 }
 
 bool IsRunningCluster(const std::string& name) {
@@ -97,6 +105,9 @@ int Run(const pmd::Settings& wanted, const std::vector<std::string>& command,
   if (!wait_status.ok()) return Fail(wait_status.status());
   if (!parting.ok()) Note(parting.message());
   const bool erred = tally.Conclude();
+  if (started && wanted.pcap_on_failure && engine->started_here()) {
+    ConcludeCapture(wanted.pcap, *wait_status != 0 || erred || !parting.ok());
+  }
   // The command's own failure says more than ours.
   if (*wait_status != 0) return EndLikeChild(*wait_status);
   if (erred) return kExitStrictErrors;
@@ -104,6 +115,10 @@ int Run(const pmd::Settings& wanted, const std::vector<std::string>& command,
 }
 
 int Up(const pmd::Settings& wanted) {
+  if (wanted.pcap_on_failure) {
+    return Fail(absl::InvalidArgumentError(
+        "--pcap-on-failure needs a command that can fail: give it to `uroce run`"));
+  }
   const absl::StatusOr<Engine> engine = Engine::Join(wanted, Engine::Stay::kUntilStop);
   if (!engine.ok()) return Fail(engine.status());
   AnnounceFaults(wanted, *engine);

@@ -105,6 +105,9 @@ constexpr Option kOptions[] = {
     {"pcap-snaplen", &Settings::pcap_snaplen, "N",
      "Record only the first N bytes of each frame; 128 hold its headers",
      CheckNumber<kMinSnapLength, UINT16_MAX>},
+    {"pcap-last", &Settings::pcap_last, "N", "Keep only the latest frames: from N to twice as many",
+     CheckNumber<1000, UINT32_MAX>},
+    {"pcap-on-failure", &Settings::pcap_on_failure, "", "Keep the capture only if the run fails"},
     {"via-engine", &Settings::via_engine, "", "Send local frames through the engine too"},
     {"real-timeouts", &Settings::real_timeouts, "",
      "Let ACK timers run while a local peer is stopped"},
@@ -186,8 +189,9 @@ std::string CheckCombination(const Settings& settings) {
     return "--ip and --gateway go with --dpdk or --socket: other ports use the kernel's addresses "
            "and routes";
   }
-  if (settings.pcap_snaplen && settings.pcap.empty()) {
-    return "--pcap-snaplen shortens the frames of a capture: add --pcap FILE";
+  if (settings.pcap.empty() &&
+      (settings.pcap_snaplen || settings.pcap_last || settings.pcap_on_failure)) {
+    return "the options that start with --pcap- shape a capture: add --pcap FILE";
   }
   if (owns_port && settings.ips.empty()) {
     return text::StrCat(settings.dpdk.empty() ? "--socket" : "--dpdk",

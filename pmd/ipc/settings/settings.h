@@ -37,6 +37,8 @@ struct Settings {
   std::optional<uint64_t> seed;
   std::string pcap;  // An absolute path.
   std::optional<uint32_t> pcap_snaplen;
+  std::optional<uint32_t> pcap_last;
+  bool pcap_on_failure = false;
   bool via_engine = false;
   bool real_timeouts = false;  // ACK timers run even while a local peer is stopped.
   bool no_mtu_negotiation = false;
