@@ -136,7 +136,7 @@ bool Library::Load(const std::string& path) {
     }
   }
   Say({"libibverbs-unknown",
-       absl::StrCat(path,
+       text::StrCat(path,
                     " has no provider interface that uroce knows: use rdma-core 28 or later")});
   return false;
 }
