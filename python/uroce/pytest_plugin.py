@@ -111,7 +111,7 @@ def run_with_device(item: pytest.Item, folder: Path) -> list[pytest.TestReport]:
     except ValueError as error:
         return [failure(item, f"uroce: {error}")]
     except FileNotFoundError:
-        return [failure(item, "uroce: the command is not in PATH: add the bin/ of its installation")]
+        return [failure(item, "uroce is not in PATH: add the bin/ of its installation")]
 
     def text_of(name: str) -> str:
         return (folder / name).read_text(errors="replace")

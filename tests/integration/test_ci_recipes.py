@@ -83,7 +83,8 @@ def test_pytest(lab, host, prefix):
     host.run("python3", "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target",
              "site", shutil.copytree(prefix / "share/uroce/python", lab.folder / "package"))
     for line in command, "python3 -m pytest":
-        host.run("sh", "-ec", line, env={"PYTHONPATH": "site", "PYTEST_ADDOPTS": "--strict-markers"})
+        host.run("sh", "-ec", line,
+                 env={"PYTHONPATH": "site", "PYTEST_ADDOPTS": "--strict-markers"})
     assert_transfers(lab, 4)
 
 
