@@ -56,7 +56,6 @@ class Inside:
 class Outside:
     """The plugin of the pytest that the user has started."""
 
-    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item,
                                 nextitem: pytest.Item | None) -> bool | None:
         if item.get_closest_marker("uroce") is None:
@@ -162,7 +161,6 @@ def keep(capture: Path, item: pytest.Item) -> Path:
     return Path(shutil.move(capture, folder / f"{name}-{digest}.pcapng"))
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "uroce(*options, capture=True): runs the test under "
                             "`uroce run` with these options, on a device of its own")
