@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <map>
+#include <vector>
 
 namespace uroce::verbs_provider {
 namespace {
@@ -20,7 +21,8 @@ class Waits : public testing::Test {
   std::map<Pause, int> PollFor(Duration time, Duration gap = 100ns, Duration away = 300ns) {
     std::map<Pause, int> pauses;
     for (const Time end = now_ + time; now_ < end; now_ += gap) {
-      const Pause pause = policy_.OnEmptyPoll(now_, false, through_engine_);
+      const Pause pause =
+          policy_.OnEmptyPoll(now_, &cqs_[polls_++ % cqs_.size()], false, through_engine_);
       if (pause == Pause::kNone) continue;
       ++pauses[pause];
       policy_.OnPauseEnded(now_ += away, pause);
@@ -44,6 +46,8 @@ class Waits : public testing::Test {
   }
 
   WaitPolicy policy_;
+  std::vector<char> cqs_ = {0};
+  size_t polls_ = 0;
   Time now_{1s};
   bool through_engine_ = false;
 };
@@ -57,9 +61,21 @@ TEST_F(Waits, APollLoopYieldsOnlyOnceAPromptAnswerIsOverdue) {
   EXPECT_EQ(pauses[Pause::kNap], 0);
 }
 
+TEST_F(Waits, APollOfManyCqsInTurnPausesAboutOnceInARound) {
+  through_engine_ = true;
+  for (const size_t count : {20, 100, 512, 5000}) {
+    cqs_.resize(count);
+    polls_ = 0;
+    auto pauses = PollFor(20ms);
+    const auto rounds = static_cast<int>(polls_ / count);
+    EXPECT_LE(pauses[Pause::kYield] + pauses[Pause::kNap], rounds) << count;
+    EXPECT_GE(pauses[Pause::kNap], rounds / 4) << count;
+  }
+}
+
 TEST_F(Waits, APollThatMovesFramesNeverPauses) {
   for (int poll = 0; poll < 1000; ++poll) {
-    ASSERT_EQ(policy_.OnEmptyPoll(now_ += 1us, true, true), Pause::kNone);
+    ASSERT_EQ(policy_.OnEmptyPoll(now_ += 1us, cqs_.data(), true, true), Pause::kNone);
   }
 }
 

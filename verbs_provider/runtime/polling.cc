@@ -68,7 +68,7 @@ void PollForCompletions(Lanes& lanes, const LaneUse& use, const roce::Completion
   Waiter& waiter = this_waiter;
   waiter.polled_lanes |= 1U << lane.index();
   const roce::Time now = lane.datapath().now();
-  const Pause pause = waiter.policy.OnEmptyPoll(now, moved, lanes.through_engine());
+  const Pause pause = waiter.policy.OnEmptyPoll(now, &cq, moved, lanes.through_engine());
   if (pause == Pause::kNone) return;
 
   const uint32_t others = std::exchange(waiter.polled_lanes, 0) & ~(1U << lane.index());

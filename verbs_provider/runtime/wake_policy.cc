@@ -1,6 +1,7 @@
 #include "verbs_provider/runtime/wake_policy.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace uroce::verbs_provider {
@@ -71,18 +72,27 @@ bool IsAttended(Time polled_at, Time now) { return now - polled_at < kPrompt; }
 
 bool AttendanceRunsOut(Time polled_at, Time now) { return now - polled_at >= kPrompt / 2; }
 
-WaitPolicy::Pause WaitPolicy::OnEmptyPoll(Time now, bool moved, bool through_engine) {
+WaitPolicy::Pause WaitPolicy::OnEmptyPoll(Time now, const void* cq, bool moved,
+                                          bool through_engine) {
   if (moved || empty_polls_ == 0) {
     empty_polls_ = 1;
+    came_round_ = false;
     idle_since_ = paused_at_ = now;
     return Pause::kNone;
   }
+  // A program that polls many CQs in turn waits only once it comes back to one. The mark moves on
+  // ever less often, so that it finds a round of any length.
+  came_round_ |= cq == marked_cq_;
+  if (std::has_single_bit(++empty_polls_) && !came_round_) marked_cq_ = cq;
   const Duration since_pause = now - paused_at_;
-  if (++empty_polls_ < kPollsBeforeYield || since_pause < kYieldAfter) return Pause::kNone;
-  empty_polls_ = 1;
+  if (empty_polls_ < kPollsBeforeYield || !came_round_ || since_pause < kYieldAfter) {
+    return Pause::kNone;
+  }
+  const uint32_t polls = std::exchange(empty_polls_, 1);
+  came_round_ = false;
   paused_at_ = now;
   // A program that works between its polls is not waiting, and is never put to sleep.
-  if (since_pause >= kPrompt) return Pause::kYield;
+  if (since_pause >= kPrompt * polls / kPollsBeforeYield) return Pause::kYield;
   // A yield does not reach the engine, which Linux schedules in a group of its own.
   const bool waits_for_engine = through_engine && now - idle_since_ > kLate;
   return waits_for_engine || now < naps_until_ ? Pause::kNap : Pause::kYield;

@@ -52,8 +52,8 @@ class WaitPolicy {
   enum class Pause : uint8_t { kNone, kYield, kNap };
 
   void OnCompletions() { empty_polls_ = 0; }
-  // `moved` says whether the poll took or sent any frame.
-  Pause OnEmptyPoll(roce::Time now, bool moved, bool through_engine);
+  // `cq` only tells CQs apart. `moved` says whether the poll took or sent any frame.
+  Pause OnEmptyPoll(roce::Time now, const void* cq, bool moved, bool through_engine);
   // A frame on the lane ends a nap sooner. `answer_due` says that one is coming, on the only lane
   // that the thread polls.
   roce::Duration LongestNap(roce::Time now, bool answer_due) const;
@@ -68,6 +68,8 @@ class WaitPolicy {
 
  private:
   uint32_t empty_polls_ = 0;
+  const void* marked_cq_ = nullptr;
+  bool came_round_ = false;
   roce::Time idle_since_{};
   roce::Time paused_at_{};
   roce::Time naps_until_{};
