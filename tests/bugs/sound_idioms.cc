@@ -1,6 +1,8 @@
 // What correct programs do that looks like one of the bugs. `bugs sound-idioms` does it all.
 
+#include <arpa/inet.h>
 #include <dlfcn.h>
+#include <rdma/rdma_cma.h>
 #include <sys/mman.h>
 
 #include <cstdlib>
@@ -179,6 +181,21 @@ void ResetsAQpWithWorkOutstanding() {
   }
 }
 
+// librdmacm then keeps the PD that it made for the id, as it does in SPDK.
+void FreesTheDeviceListAfterTheLastId() {
+  const auto check = [](bool done, const char* call) { Must(done ? 0 : errno, call); };
+  ibv_context** devices = rdma_get_devices(nullptr);
+  check(devices != nullptr, "rdma_get_devices");
+  rdma_cm_id* id = nullptr;
+  check(rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP) == 0, "rdma_create_id");
+  sockaddr_in peer{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  constexpr int kTimeoutMs = 10'000;
+  check(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&peer), kTimeoutMs) == 0,
+        "rdma_resolve_addr");
+  check(rdma_destroy_id(id) == 0, "rdma_destroy_id");
+  rdma_free_devices(devices);
+}
+
 const Bug kSoundIdioms("sound-idioms", [](bool /*fixed*/) {
   ReusesAnInlineBuffer();
   ReusesARequestOnceAnswered();
@@ -192,6 +209,7 @@ const Bug kSoundIdioms("sound-idioms", [](bool /*fixed*/) {
   RemapsUnderARegion();
   WaitsForACompletionAfterRelaxedWrites();
   ResetsAQpWithWorkOutstanding();
+  FreesTheDeviceListAfterTheLastId();
   // It is destroyed as the program exits, so it is no leak.
   static const Pair kGlobal;
 });

@@ -7,6 +7,7 @@
 #include "pmd/ipc/os/clock.h"
 #include "roce/text.h"
 #include "verbs_provider/strict/process_hooks.h"
+#include "verbs_provider/strict/stack.h"
 #include "verbs_provider/verbs/qp.h"
 
 namespace uroce::verbs_provider::strict {
@@ -41,6 +42,12 @@ Unacknowledged UnacknowledgedBy(Object& object) {
     default:
       return {};
   }
+}
+
+// librdmacm makes one of each domain for all its ids. They outlive the last id if the program then
+// holds a list from rdma_get_devices, and freeing that list does not free them.
+bool BelongsToRdmaCm(const Object& object, const Stack& created) {
+  return (object.kind() == Kind::kPd || object.kind() == Kind::kXrcd) && IsCallOfRdmaCm(created);
 }
 
 }  // namespace
@@ -143,6 +150,7 @@ void Sanitizer::CheckLeftBehind(const Context& context, const char* when) {
     const Unacknowledged events = UnacknowledgedBy(object);
     report_events(events.completion_events, "completion", "ibv_ack_cq_events");
     report_events(events.async_events, "async", "ibv_ack_async_event");
+    if (BelongsToRdmaCm(object, *created.stack)) continue;
     books_.reporter.Report(Rule::kLeakedObject, created, {}, [&] {
       const size_t others = made_at[created.stack] - 1;
       return text::StrCat(object.Name(),

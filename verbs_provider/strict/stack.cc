@@ -4,8 +4,10 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <span>
 
 #include "roce/text.h"
 
@@ -31,6 +33,25 @@ std::string Demangle(const char* symbol) {
       text::Replace(demangled != nullptr ? demangled : symbol, "(anonymous namespace)::", "");
   std::free(demangled);
   return name;
+}
+
+// Whether the address is in a library whose name starts so. Unlike dladdr it does not wait for a
+// library's constructor, which may be calling a verb.
+bool IsInLibrary(uintptr_t address, std::string_view name) {
+  struct Query {
+    uintptr_t address;
+    std::string_view name;
+  } query{address, name};
+  const auto matches = [](dl_phdr_info* object, size_t /*size*/, void* argument) -> int {
+    const Query& wanted = *static_cast<Query*>(argument);
+    const std::string_view file = object->dlpi_name;
+    return file.substr(file.rfind('/') + 1).starts_with(wanted.name) &&
+           std::ranges::any_of(
+               std::span(object->dlpi_phdr, object->dlpi_phnum), [&](auto& segment) {
+                 return wanted.address - (object->dlpi_addr + segment.p_vaddr) < segment.p_memsz;
+               });
+  };
+  return dl_iterate_phdr(matches, &query) != 0;
 }
 
 #ifdef UROCE_BACKTRACE_HEADER
@@ -85,15 +106,25 @@ std::vector<Source> SourcesAt(uintptr_t /*address*/) { return {}; }
 
 }  // namespace
 
+bool IsCallOfRdmaCm(const Stack& stack) {
+  for (const uintptr_t return_address : stack) {
+    const uintptr_t call = return_address - 1;
+    if (!IsInLibrary(call, "liburoce") && !IsInLibrary(call, "libibverbs")) {
+      return IsInLibrary(call, "librdmacm");
+    }
+  }
+  return false;
+}
+
 std::string Symbolise(const Stack& stack) {
   std::string text;
   int depth = 0;
   for (const uintptr_t return_address : stack) {
     const uintptr_t call = return_address - 1;
+    if (IsInLibrary(call, "liburoce")) continue;
     Dl_info object{};
     dladdr(reinterpret_cast<void*>(call), &object);
     const std::string_view file = object.dli_fname != nullptr ? object.dli_fname : "";
-    if (file.substr(file.rfind('/') + 1).starts_with("liburoce")) continue;
     std::vector<Source> sources = SourcesAt(call);
     if (sources.empty()) sources.push_back({Demangle(object.dli_sname)});
     for (Source& source : sources) {

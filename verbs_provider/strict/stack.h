@@ -6,6 +6,9 @@
 
 namespace uroce::verbs_provider::strict {
 
+// Whether it was librdmacm that called the verb.
+bool IsCallOfRdmaCm(const Stack& stack);
+
 // A line for each of the program's frames, each after a line break. The first call is slow, since
 // it reads the debug information.
 std::string Symbolise(const Stack& stack);
