@@ -67,6 +67,21 @@ def test_a_planted_bug_is_found_and_its_twin_is_clean(lab, name):
     assert twin["findings"] == [] and twin["untried"] == 0 and twin["outcomes"]["error-exit"] > 0
 
 
+@ci
+def test_a_report_gives_the_whole_path_of_a_source_that_was_compiled_by_a_relative_one(lab):
+    source = lab.folder / "library/src/open.c"
+    source.parent.mkdir(parents=True)
+    source.write_text("""#include <infiniband/verbs.h>
+        int main(void) {
+          struct ibv_context* device = ibv_open_device(ibv_get_device_list(0)[0]);
+          return device == 0 || ibv_alloc_pd(device)->context != device;
+        }""")
+    lab.local.run("sh", "-c", "cd library && gcc -g src/open.c -libverbs -o ../open")
+    explore(lab, "--", "./open", status=1)
+    [report] = lab.folder.glob("uroce-findings/crash-*/report.txt")
+    assert f"main {source}:4" in report.read_text()
+
+
 def test_a_finding_is_reported_repeated_kept_and_ignored(lab, planted):
     # The crash is a child's, and the script hides it.
     words = script('"$1" unchecked-mr; echo "<b>carried on"', planted)

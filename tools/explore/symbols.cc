@@ -66,6 +66,15 @@ Dwarf_Word NumberOf(Dwarf_Die& entry, unsigned name) {
 
 std::string OrEmpty(const char* text) { return text != nullptr ? text : ""; }
 
+// A relative path starts where the compiler ran, and would name another file or none from here.
+std::string PathIn(Dwarf_Die& unit, const char* file) {
+  Dwarf_Attribute attribute;
+  const std::string folder =
+      OrEmpty(dwarf_formstring(dwarf_attr(&unit, DW_AT_comp_dir, &attribute)));
+  if (file == nullptr || file[0] == '/' || !folder.starts_with('/')) return OrEmpty(file);
+  return absl::StrCat(folder, "/", file);
+}
+
 // Gives the last source its line, and puts what was inlined there before it.
 void AddLines(Dwarf_Die& unit, Dwarf_Addr address, std::vector<Source>& sources) {
   std::vector<Dwarf_Die> calls;
@@ -74,13 +83,14 @@ void AddLines(Dwarf_Die& unit, Dwarf_Addr address, std::vector<Source>& sources)
   dwarf_getsrcfiles(&unit, &files, nullptr);
   for (Dwarf_Die& call : calls) {
     Source& caller = sources.front();
-    caller.path = OrEmpty(dwarf_filesrc(files, NumberOf(call, DW_AT_call_file), nullptr, nullptr));
+    caller.path =
+        PathIn(unit, dwarf_filesrc(files, NumberOf(call, DW_AT_call_file), nullptr, nullptr));
     caller.line = static_cast<int>(NumberOf(call, DW_AT_call_line));
     sources.insert(sources.begin(),
                    {.function = OrEmpty(dwarf_diename(&call)), .frame = caller.frame});
   }
   Dwarf_Line* line = dwarf_getsrc_die(&unit, address);
-  sources.front().path = OrEmpty(dwarf_linesrc(line, nullptr, nullptr));
+  sources.front().path = PathIn(unit, dwarf_linesrc(line, nullptr, nullptr));
   dwarf_lineno(line, &sources.front().line);
 }
 
