@@ -15,8 +15,7 @@ constexpr uint16_t kQueueSlots = 1024;
 
 rte_eth_dev_info InfoOf(uint16_t port) {
   rte_eth_dev_info info{};
-  rte_eth_dev_info_get(port, &info);
-  return info;
+  return rte_eth_dev_info_get(port, &info) == 0 ? info : rte_eth_dev_info{};
 }
 
 }  // namespace
