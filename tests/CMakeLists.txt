@@ -20,6 +20,10 @@ uroce_unit_tests(pmd uroce_pmd)
 uroce_unit_tests(conform uroce_conform)
 uroce_unit_tests(judge uroce_explore)
 
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(ibv_wr_atomic_write infiniband/verbs.h UROCE_VERBS_HAVE_ATOMIC_WRITE)
+set(atomic_write $<$<BOOL:${UROCE_VERBS_HAVE_ATOMIC_WRITE}>:UROCE_VERBS_HAVE_ATOMIC_WRITE>)
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(file ${folders})
   get_filename_component(folder ${file} DIRECTORY)

@@ -31,7 +31,7 @@ Result Ran(const Scenario& scenario, const Hooks& hooks = {}) {
   return std::move(result).value();
 }
 
-const LinkResult& LinkOf(const Result& result, const std::string& from, const std::string& to) {
+const LinkResult& LinkOf(const Result& result, std::string_view from, std::string_view to) {
   return *std::ranges::find_if(result.links, [&](const LinkResult& link) {
     return result.nodes[link.from] == from && result.nodes[link.to] == to;
   });

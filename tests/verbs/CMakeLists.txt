@@ -12,7 +12,7 @@ target_link_libraries(verbs_tests PRIVATE verbs_support GTest::gtest_main ${CMAK
 target_compile_options(verbs_tests PRIVATE -O0)
 target_link_options(verbs_tests PRIVATE LINKER:--export-dynamic-symbol=sched_yield)
 
-include(CheckCXXSymbolExists)
+target_compile_definitions(verbs_tests PRIVATE ${atomic_write})
 check_cxx_symbol_exists(ibv_wr_flush infiniband/verbs.h UROCE_VERBS_HAVE_FLUSH)
 if(UROCE_VERBS_HAVE_FLUSH)
   target_compile_definitions(verbs_tests PRIVATE UROCE_VERBS_HAVE_FLUSH)

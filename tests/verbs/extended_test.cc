@@ -142,6 +142,7 @@ TEST_F(WorkRequests, AddressesADatagram) {
   EXPECT_EQ(b_.Word(kGrhBytes), a_.Word(0));
 }
 
+#ifdef UROCE_VERBS_HAVE_ATOMIC_WRITE
 TEST_F(WorkRequests, AnAtomicWriteStoresOneAlignedWord) {
   Use(IBV_QP_EX_WITH_ATOMIC_WRITE);
   if (IsSkipped()) return;
@@ -155,6 +156,7 @@ TEST_F(WorkRequests, AnAtomicWriteStoresOneAlignedWord) {
   EXPECT_EQ(b_.Word(8), word);
   EXPECT_EQ(a_.Poll().status, IBV_WC_REM_INV_REQ_ERR);
 }
+#endif
 
 TEST_F(WorkRequests, ExistOnlyWhereAskedForAndPossible) {
   EXPECT_EQ(ibv_qp_to_qp_ex(b_.qp), nullptr);

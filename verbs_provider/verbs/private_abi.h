@@ -84,6 +84,7 @@ inline constexpr uint32_t kQpIsExtended = 1 << 1;
 
 inline constexpr uint32_t kAccessFlushGlobal = 1 << 8;
 inline constexpr uint64_t kQpWithFlush = 1 << 11;
+inline constexpr uint64_t kQpWithAtomicWrite = 1 << 12;
 inline constexpr uint64_t kDeviceFlushGlobal = uint64_t{1} << 38;
 inline constexpr uint64_t kDeviceAtomicWrite = uint64_t{1} << 40;
 

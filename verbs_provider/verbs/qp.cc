@@ -219,7 +219,7 @@ int CheckSendOperations(const Context& context, roce::QpType type, uint64_t flag
       IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
   if (!profile.extended_qp) return RefuseForProfile("send_ops_flags and ibv_wr_*");
   if (!profile.atomics && (flags & kAtomics) != 0) return RefuseForProfile("atomics");
-  if (!profile.atomic_write && (flags & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0) {
+  if (!profile.atomic_write && (flags & kQpWithAtomicWrite) != 0) {
     return RefuseForProfile("atomic writes");
   }
   if (!profile.flush && (flags & kQpWithFlush) != 0) return RefuseForProfile("flushes");

@@ -15,7 +15,7 @@ using roce::SendOpcode;
 
 constexpr uint64_t FlagOf(SendOpcode opcode) {
   if (opcode == SendOpcode::kFlush) return kQpWithFlush;
-  if (opcode == SendOpcode::kAtomicWrite) return IBV_QP_EX_WITH_ATOMIC_WRITE;
+  if (opcode == SendOpcode::kAtomicWrite) return kQpWithAtomicWrite;
   return uint64_t{1} << static_cast<int>(opcode);
 }
 static_assert(FlagOf(SendOpcode::kSendInvalidate) == IBV_QP_EX_WITH_SEND_WITH_INV);

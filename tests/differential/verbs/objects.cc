@@ -111,7 +111,7 @@ Qp* Sequence::CreateQp(ibv_qp_type type) {
       .sq_sig_all = signals_all ? 1 : 0,
       .comp_mask = IBV_QP_INIT_ATTR_PD | (extended ? unsigned{IBV_QP_INIT_ATTR_SEND_OPS_FLAGS} : 0),
       .pd = pd->verbs,
-      .send_ops_flags = IBV_QP_EX_WITH_ATOMIC_WRITE};
+      .send_ops_flags = 1 << 12};  // IBV_QP_EX_WITH_ATOMIC_WRITE, which rdma-core 39 lacks.
   const std::string text = Join(NameOf(type), ", ", pd->name, ", ", send_cq->name, ", ",
                                 receive_cq->name, srq != nullptr ? ", " + srq->name : "", ", ",
                                 depth, " deep", signals_all ? ", sq_sig_all" : "");

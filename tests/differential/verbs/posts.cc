@@ -291,6 +291,7 @@ void Sequence::PostAnyReceives() {
 }
 
 void Sequence::PostAtomicWrite() {
+#ifdef UROCE_VERBS_HAVE_ATOMIC_WRITE
   Qp* qp = Pick(qps_, [](const Qp& each) { return each.extended && Flows(each); });
   if (qp == nullptr) return;
   ibv_send_wr request{.wr_id = works_.size(), .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD};
@@ -304,6 +305,7 @@ void Sequence::PostAtomicWrite() {
                       &request.wr.atomic.swap);
   Print("wr_complete", Join(qp->name, ", ", works_.back().text), ErrnoName(ibv_wr_complete(batch)));
   AfterPost(*qp, true);
+#endif
 }
 
 void Sequence::Bind() {
