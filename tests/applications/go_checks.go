@@ -174,14 +174,16 @@ var checks = map[string]func(loop){
 		raw := must(file.SyscallConn())
 		l.transfer(func() { must(0, raw.Read(func(uintptr) bool { return l.takeEvent() })) })
 	},
-	// uroce does not see this munmap, so its own access faults. That must not reach Go's handler.
+	// uroce does not see the pages go, so its own access faults. That must not reach Go's handler.
 	"faults": func(l loop) {
 		l.transfer(checkOwnFaultPanics)
 		checkOwnFaultPanics()
 		gone := must(syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE,
 			syscall.MAP_PRIVATE|syscall.MAP_ANON))
 		mr := l.register(gone)
-		must(0, syscall.Munmap(gone))
+		// Unlike munmap, this leaves no gap that another thread could fill.
+		syscall.Syscall6(syscall.SYS_MMAP, uintptr(mr.addr), size, syscall.PROT_NONE,
+			syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_FIXED, 0, 0)
 		if l.send(mr, mr, runtime.Gosched) {
 			log.Panic("a send from unmapped memory succeeded")
 		}
