@@ -6,7 +6,7 @@ import sysconfig
 import pytest
 
 from harness import BUILD, free_port
-from harness.mpi import UCX_ON_VERBS
+from harness.mpi import UCX_ON_VERBS, UCX_PERFTEST
 
 MIB = 1 << 20
 ci = pytest.mark.ci
@@ -30,7 +30,7 @@ def test_ucx_lists_both_transports(site):
 ])
 def test_ucx_protocols(site, transports, test, size):
     port, count = free_port(), 200
-    command = ["ucx_perftest", "-p", port, "-t", test, "-s", size, "-n", count, "-w", 10]
+    command = [*UCX_PERFTEST, "-p", port, "-t", test, "-s", size, "-n", count, "-w", 10]
     with site.carrying(size * count):
         _, client = site.pair(command, [*command, site.address], port,
                               {**UCX_ON_VERBS, "UCX_TLS": transports})
@@ -41,7 +41,7 @@ def test_ucx_protocols(site, transports, test, size):
 @pytest.mark.parametrize("test", ["fadd", "cswap", "ucp_fadd", "ucp_cswap"])
 def test_ucx_atomics(site, test):
     port, count = free_port(), 500
-    command = ["ucx_perftest", "-p", port, "-t", test, "-s", 8, "-n", count, "-w", 10]
+    command = [*UCX_PERFTEST, "-p", port, "-t", test, "-s", 8, "-n", count, "-w", 10]
     if not test.startswith("ucp"):
         command += ["-x", "rc_verbs", "-d", "uroce0:1"]
     before = site.counters()

@@ -13,6 +13,7 @@ import pytest
 from harness import SOURCE, pages
 from harness.cluster import Cluster, holders_of
 from harness.lab import IS_ROOT
+from harness.mpi import UCX_PERFTEST
 from harness.process import wait_until
 
 MIB = 1 << 20
@@ -230,8 +231,8 @@ def test_a_host_that_loses_power_says_no_goodbye(lab):
 
 def test_ucx_stripes_over_both_rails_unasked(cluster):
     before = cluster.sent()
-    server = cluster.serve(1, 7473, "ucx_perftest", "-p", 7473)
-    cluster.run(2, "ucx_perftest", "host1", "-p", 7473, "-t", "tag_bw", "-s", MIB, "-n", 20,
+    server = cluster.serve(1, 7473, *UCX_PERFTEST, "-p", 7473)
+    cluster.run(2, *UCX_PERFTEST, "host1", "-p", 7473, "-t", "tag_bw", "-s", MIB, "-n", 20,
                 "-w", 1)
     server.wait()
     after = cluster.sent()
@@ -395,7 +396,7 @@ def test_another_user_can_neither_enter_a_host_nor_reach_its_devices(cluster):
     assert "needs a cluster" in result.stderr
     for kinds in (["-n"], ["-U", "-n", "--preserve-credentials"]):
         refusal = other.run("nsenter", "-t", inside.children()[0], *kinds, "true", status=1)
-        assert "Permission denied" in refusal.stderr
+        assert "Permission denied" in refusal.stderr or "not permitted" in refusal.stderr
     other.run("ls", cluster.engine.status()["folder"], status=2)
     # The cluster's user is `nobody`, as every other user would appear from inside.
     knock = ("import socket; s = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET);"

@@ -9,7 +9,7 @@ import tomli
 
 from harness import SOURCE, free_port
 from harness.bugs import check_bug
-from harness.mpi import UCX_ON_VERBS
+from harness.mpi import UCX_ON_VERBS, UCX_PERFTEST
 from harness.rdma_cm import run_pair
 
 ci = pytest.mark.ci
@@ -149,7 +149,7 @@ def test_rdma_cm_takes_a_roce_v2_gid(imitator):
 @pytest.mark.soak
 def test_ucx_moves_data(imitator):
     engine, port = imitator[0], free_port()
-    command = ["ucx_perftest", "-p", port, "-t", "tag_bw", "-s", 65536, "-n", 50, "-w", 5]
+    command = [*UCX_PERFTEST, "-p", port, "-t", "tag_bw", "-s", 65536, "-n", 50, "-w", 5]
     env = {**UCX_ON_VERBS, "UCX_TLS": "ud_verbs"}
     server = engine.start(*command, env=env)
     server.wait_for_port(port)

@@ -140,9 +140,9 @@ def test_udaddy(site):
 
 
 def test_cmtime(site):
-    _, client = site.start("cmtime", "cmtime -c 50 -s ADDRESS")
+    _, client = site.start("cmtime -c 50", "cmtime -c 50 -s ADDRESS")
     result = client.wait()
-    assert re.search(r"^disconnect +:", result.stdout, re.MULTILINE), result
+    assert re.search(r"^disconnect +[:\d]", result.stdout, re.MULTILINE), result
     assert "error" not in result.output
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import free_port
-from harness.mpi import STACKS, UCX_ON_VERBS, Job
+from harness.mpi import STACKS, UCX_ON_VERBS, UCX_PERFTEST, Job
 from harness.rdma_cm import run_pair
 from harness.site import Site
 
@@ -55,7 +55,7 @@ def test_ucx_puts_have_no_error_but_their_known_one(lab):
 
 def run_ucx_perftest(site, transports, test, size):
     port = free_port()
-    command = ["ucx_perftest", "-p", port, "-t", test, "-s", size, "-n", 200, "-w", 10]
+    command = [*UCX_PERFTEST, "-p", port, "-t", test, "-s", size, "-n", 200, "-w", 10]
     with site.carrying(200):
         _, client = site.pair(command, [*command, site.address], port,
                               {**UCX_ON_VERBS, "UCX_TLS": transports})

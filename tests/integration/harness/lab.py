@@ -56,7 +56,7 @@ class Lab(contextlib.ExitStack):
             owner = _hold(outside, "--user", "--map-root-user")
             self._user_namespace = [f"--user=/proc/{owner}/ns/user", "--preserve-credentials"]
         enter = ["nsenter", *self._user_namespace]
-        pid = _hold(dataclasses.replace(outside, prefix=enter), "--net")
+        pid = _hold(outside if IS_ROOT else dataclasses.replace(outside, prefix=enter), "--net")
         host = dataclasses.replace(outside, prefix=[*enter, f"--net=/proc/{pid}/ns/net"], pid=pid)
         host.ip("link set lo up")
         return host
@@ -90,7 +90,9 @@ def _hold(host: Host, *namespaces: str) -> int:
     try:
         holder.wait_for_output("ready")
     except AssertionError:
-        pytest.skip(f"namespaces are not allowed here: {holder.close().stderr.strip()}")
+        if not (refusal := holder.close().stderr.strip()).startswith("unshare:"):
+            raise
+        pytest.skip(f"namespaces are not allowed here: {refusal}")
     return holder.pid
 
 

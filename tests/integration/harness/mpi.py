@@ -8,6 +8,8 @@ from .lab import Lab
 from .process import Result, Word
 from .site import Site
 
+# Debian 13's takes itself for an MPI job unless its input is a terminal.
+UCX_PERFTEST = ["sh", "-c", 'exec ucx_perftest "$@" </dev/ptmx', "sh"]
 UCX_ON_VERBS = {"UCX_TLS": "rc_verbs,ud_verbs,self", "UCX_NET_DEVICES": "uroce0:1"}
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
