@@ -88,9 +88,9 @@ def write_licences(build: Path, prefix: Path, bundled: dict[str, str]) -> None:
         *(package for _, package in rows)).splitlines())
     index = ["Code of others in this package. PACKAGE.copyright has its terms, and",
              f"`apt-get source SOURCE=VERSION` on {SYSTEM} fetches its source.", "",
-             f"{'FILE':32}{'PACKAGE':28}SOURCE=VERSION"]
+             f"{'FILE':44} {'PACKAGE':28} SOURCE=VERSION"]
     for file, package in rows:
-        index.append(f"{file:32}{package:28}{sources[package]}")
+        index.append(f"{file:44} {package:28} {sources[package]}")
         terms = Path("/usr/share/doc", package, "copyright").read_bytes()
         (folder / f"{package}.copyright").write_bytes(terms)
         if bundled:  # Only Debian is sure to have the texts that the terms point to.
