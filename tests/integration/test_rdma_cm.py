@@ -140,7 +140,10 @@ def test_udaddy(site):
 
 
 def test_cmtime(site):
-    _, client = site.start("cmtime -c 50", "cmtime -c 50 -s ADDRESS")
+    # Newer ones make up QP numbers, which must differ between two ends on one device.
+    usage = site.client.host.run("cmtime", "-h", status=None).stdout
+    numbers = "-q 2000" if "base_qpn" in usage else ""
+    _, client = site.start("cmtime -c 50", f"cmtime -c 50 {numbers} -s ADDRESS")
     result = client.wait()
     assert re.search(r"^disconnect +[:\d]", result.stdout, re.MULTILINE), result
     assert "error" not in result.output

@@ -131,10 +131,11 @@ void WorkBatch::Enable(Qp& qp, uint64_t operations) {
   // What follows lies where the installed library has it, whatever this build's headers say.
   const Library& library = qp.owner().library();
   auto* bytes = reinterpret_cast<uint8_t*>(static_cast<Qp::Abi*>(&qp));
-  if (library.HasQpOperation(Library::kAtomicWriteOffset)) {
+  // These two stay null unless they were asked for, as on Linux. librpma goes by that.
+  if ((operations & FlagOf(SendOpcode::kAtomicWrite)) != 0) {
     roce::StoreRaw(bytes + Library::kAtomicWriteOffset, &AtomicWrite);
   }
-  if (library.HasQpOperation(Library::kFlushOffset)) {
+  if ((operations & FlagOf(SendOpcode::kFlush)) != 0) {
     roce::StoreRaw(bytes + Library::kFlushOffset, &Flush);
   }
   roce::StoreRaw(bytes + library.qp_mask_offset(), kQpIsExtended);
