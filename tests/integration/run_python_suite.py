@@ -3,8 +3,10 @@
 Usage: run_python_suite.py FOLDER OUTPUT
 """
 
+import gc
 import importlib
 import json
+import os
 import sys
 import unittest
 from pathlib import Path
@@ -31,4 +33,7 @@ def main(folder: Path, output: Path) -> None:
 
 
 if __name__ == "__main__":
+    # When pyverbs 56 is collected in a cycle, it destroys CQs after it has closed their device.
+    gc.disable()
     main(Path(sys.argv[1]), Path(sys.argv[2]))
+    os._exit(0)

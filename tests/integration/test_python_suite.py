@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from harness import SOURCE
+from harness import SOURCE, debian
 
 PACKAGED = Path("/usr/share/doc/rdma-core/tests")
 VENDOR_SPECIFIC = re.compile(r"tests\.test_(mlx5|efa)")
 LEAST_PASSES = 140
+as_documented = pytest.mark.skipif(debian.own_release() != "bookworm",
+                                   reason="the manual counts the tests of Debian 12's rdma-core")
 
 
 def unpack(folder):
@@ -44,14 +46,17 @@ def outcomes(module_lab):
 
 
 def test_nothing_fails(outcomes):
+    assert outcomes["passed"]
     assert not outcomes["failed"], "\n".join(map("\n".join, outcomes["failed"].items()))
 
 
+@as_documented
 def test_the_count_of_passes_holds(outcomes):
     generic = [name for name in outcomes["passed"] if not VENDOR_SPECIFIC.match(name)]
     assert len(generic) >= LEAST_PASSES
 
 
+@as_documented
 def test_every_generic_skip_is_documented(outcomes):
     room = documented_skips()
     for name, reason in outcomes["skipped"].items():
