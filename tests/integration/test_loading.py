@@ -80,13 +80,17 @@ def test_a_deeply_bound_plugin_keeps_its_own_symbols_and_sees_the_tree(lab, bind
           printf("%s %d\\n", owner(), access("/dev/infiniband/uverbs0", R_OK));
         }""", "-shared", "-fPIC", f"-Wl,-z,{binding},-z,relro")
     (lab.folder / "plugins").mkdir()
-    shutil.move(plugin, lab.folder / "plugins")
+    for name in "libdeep.so", "libplain.so":
+        shutil.copy(plugin, lab.folder / "plugins" / name)
     program = build(lab, "program", """
         #include <dlfcn.h>
         const char* owner(void) { return "program"; }
-        int main(void) { return !dlopen("libplugin.so", RTLD_LAZY | RTLD_DEEPBIND); }
-        """, "-rdynamic", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/plugins")
-    assert lab.engine().run(program).output == "plugin 0\n"
+        int access(const char* path, int mode) { return 7; }
+        int main(void) {
+          return !dlopen("libdeep.so", RTLD_LAZY | RTLD_DEEPBIND) ||
+                 !dlopen("libplain.so", RTLD_LAZY);
+        }""", "-rdynamic", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/plugins")
+    assert lab.engine().run(program).output == "plugin 0\nprogram 7\n"
 
 
 @pytest.mark.parametrize("linked, count", [(["-libverbs"], 1),

@@ -1,7 +1,6 @@
 #include "verbs_provider/calls/journal.h"
 
 #include <fcntl.h>
-#include <link.h>
 
 #include <atomic>
 #include <cerrno>
@@ -14,6 +13,7 @@
 #include "pmd/ipc/os/descriptor.h"
 #include "roce/mix.h"
 #include "verbs_provider/process/uncancellable.h"
+#include "verbs_provider/shim/loaded_object.h"
 
 namespace uroce::verbs_provider {
 namespace {
@@ -31,22 +31,6 @@ const char* JournalPath() {
 }
 
 std::atomic<const char*> latest_news;
-
-struct LoadedPlace {
-  uintptr_t address;  // As it is loaded, and then as its file has it.
-  const char* file = nullptr;
-};
-
-int FindLoadedPlace(dl_phdr_info* object, size_t /*size*/, void* argument) {
-  LoadedPlace& place = *static_cast<LoadedPlace*>(argument);
-  const uintptr_t address = place.address - object->dlpi_addr;
-  for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
-    if (segment.p_type != PT_LOAD || address - segment.p_vaddr >= segment.p_memsz) continue;
-    place = {address, object->dlpi_name};
-    return 1;
-  }
-  return 0;
-}
 
 }  // namespace
 
@@ -74,18 +58,19 @@ void NoteBadNews(const char* what) {
 PlacedStack::PlacedStack(const Stack& stack) {
   const int saved_errno = errno;
   for (const uintptr_t return_address : stack) {
-    LoadedPlace place{return_address - 1};
+    const auto object = shim::LoadedObject::At(return_address - 1);
     std::string path(PATH_MAX, '\0');
-    if (dl_iterate_phdr(FindLoadedPlace, &place) == 0 ||
-        realpath(*place.file != '\0' ? place.file : "/proc/self/exe", path.data()) == nullptr) {
+    if (!object || realpath(*object->name() != '\0' ? object->name() : "/proc/self/exe",
+                            path.data()) == nullptr) {
       continue;
     }
     path.resize(path.find('\0'));
     const std::string name = path.substr(path.rfind('/') + 1);
     if (name.starts_with("liburoce")) continue;
-    text::StrAppend(&fields, fields.empty() ? "" : "\t", text::Hex(place.address), " ", path);
+    const uintptr_t address = return_address - 1 - object->base();
+    text::StrAppend(&fields, fields.empty() ? "" : "\t", text::Hex(address), " ", path);
     // How libc starts a program or a thread is no part of a site.
-    if (!name.starts_with("libc.so")) hash = roce::Mix(hash + place.address);
+    if (!name.starts_with("libc.so")) hash = roce::Mix(hash + address);
   }
   errno = saved_errno;
 }

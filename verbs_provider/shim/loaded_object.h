@@ -3,6 +3,7 @@
 #include <link.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -24,8 +25,19 @@ class LoadedObject {
     return dl_iterate_phdr(visit, &test) != 0;
   }
 
+  // Unlike dladdr() this does not wait for a library's constructor, which may be calling a verb.
+  static std::optional<LoadedObject> At(uintptr_t address) {
+    std::optional<LoadedObject> found;
+    Any([&](const LoadedObject& object) {
+      if (object.SegmentAt(address) != nullptr) found = object;
+      return found.has_value();
+    });
+    return found;
+  }
+
   const char* name() const { return name_; }
   uintptr_t base() const { return base_; }
+  std::span<const Elf64_Phdr> segments() const { return segments_; }
 
   // The segment of that type which holds the address, or null.
   const Elf64_Phdr* SegmentAt(uintptr_t address, uint32_t type = PT_LOAD) const {

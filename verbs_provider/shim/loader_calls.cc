@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <optional>
+#include <utility>
 
 #include "verbs_provider/shim/hooks.h"
 #include "verbs_provider/shim/interpose.h"
@@ -15,16 +15,13 @@
 namespace uroce::shim {
 namespace {
 
-// It stays set, since loads can nest. A library that was bound as usual loses nothing.
-constinit std::atomic<bool> binds_deeply = false;
+// During a dlopen() with RTLD_DEEPBIND, how many objects were there before it. Otherwise 0.
+[[gnu::tls_model("initial-exec")]] constinit thread_local size_t objects_before_deep_load = 0;
 
-std::optional<LoadedObject> ObjectAt(const void* address) {
-  std::optional<LoadedObject> found;
-  LoadedObject::Any([&](const LoadedObject& object) {
-    if (object.SegmentAt(reinterpret_cast<uintptr_t>(address)) != nullptr) found = object;
-    return found.has_value();
-  });
-  return found;
+size_t CountObjects() {
+  size_t count = 0;
+  LoadedObject::Any([&count](const LoadedObject& /*object*/) { return ++count == 0; });
+  return count;
 }
 
 void StoreAddress(const LoadedObject& object, uintptr_t place, uintptr_t address) {
@@ -39,38 +36,47 @@ void StoreAddress(const LoadedObject& object, uintptr_t place, uintptr_t address
   if (is_protected) mprotect(start, page_size, PROT_READ);
 }
 
-void BindToShim(const LoadedObject& object) {
-  const std::optional<LoadedObject> shim = ObjectAt(&binds_deeply);
-  void* handle = shim ? dlopen(shim->name(), RTLD_NOW | RTLD_NOLOAD) : nullptr;
-  if (handle == nullptr) return;
+void BindToShim(const LoadedObject& object, const LoadedObject& shim, void* handle) {
   object.ForEachImport([&](const Elf64_Rela& relocation, const char* name, const char* version) {
     if (!std::string_view(version).starts_with("GLIBC_")) return;
     // Some of the shim's functions have libc's versions, and the others none.
     for (void* function : {dlvsym(handle, name, version), dlsym(handle, name)}) {
       const auto address = reinterpret_cast<uintptr_t>(function);
-      if (shim->SegmentAt(address) == nullptr) continue;
+      if (shim.SegmentAt(address) == nullptr) continue;
       return StoreAddress(object, object.base() + relocation.r_offset, address);
     }
+  });
+}
+
+// The loader lists new objects last.
+void BindObjectsAfter(size_t older) {
+  const auto shim = LoadedObject::At(reinterpret_cast<uintptr_t>(&BindObjectsAfter));
+  void* handle = shim ? dlopen(shim->name(), RTLD_NOW | RTLD_NOLOAD) : nullptr;
+  if (handle == nullptr) return;
+  size_t count = 0;
+  LoadedObject::Any([&](const LoadedObject& object) {
+    if (++count > older) BindToShim(object, *shim, handle);
+    return false;
   });
   dlerror();  // The failed look-ups are none of the program's business.
 }
 
 }  // namespace
 
-// Every library calls this hook of gprof's, if it exists, once it is bound and before its
-// constructors run. libc does not define it, so RTLD_DEEPBIND does not hide it.
+// Every library calls this hook of gprof's, if it exists, before its constructors run. By then all
+// that came with it are bound. libc does not define it, so RTLD_DEEPBIND does not hide it.
 UROCE_EXPORT(void, __gmon_start__, ()) {
-  if (!binds_deeply.load(std::memory_order_relaxed)) return;
-  if (const auto caller = ObjectAt(__builtin_return_address(0))) BindToShim(*caller);
+  if (const size_t older = std::exchange(objects_before_deep_load, 0)) BindObjectsAfter(older);
 }
 
 // It must end in a jump, not a call: dlopen() searches the paths of the object that it returns to.
 UROCE_INTERPOSE(void*, dlopen, (const char* file, int flags)) {
-  if ((flags & RTLD_DEEPBIND) != 0 && TreeRoot() != nullptr) binds_deeply = true;
   if (auto* hook = uroce_shim_hooks.register_driver.load();
       hook != nullptr && file != nullptr && std::strstr(file, "/liburoce-rdmav") != nullptr) {
     hook();
   }
+  objects_before_deep_load =
+      (flags & RTLD_DEEPBIND) != 0 && TreeRoot() != nullptr ? CountObjects() : 0;
   return next_dlopen.Find()(file, flags);
 }
 

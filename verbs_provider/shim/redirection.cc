@@ -1,12 +1,12 @@
 // Libc's free() calls munmap(), madvise() and sbrk() directly. This changes those calls, and not
 // the functions themselves, which UCX, libfabric and Open MPI patch for their registration caches.
 
-#include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstring>
 
+#include "verbs_provider/shim/loaded_object.h"
 #include "verbs_provider/shim/memory_calls.h"
 
 namespace uroce::shim {
@@ -40,25 +40,13 @@ uint32_t WithDistance(uint32_t word, intptr_t to) {
 // object that holds `address`.
 template <typename Visit>
 void ForEachSegment(uintptr_t address, uint32_t permission, Visit visit) {
-  auto visit_object = [&](const dl_phdr_info& object) {
-    const std::span segments(object.dlpi_phdr, object.dlpi_phnum);
-    bool found = false;
-    for (const auto& segment : segments) {
-      found |= segment.p_type == PT_LOAD &&
-               address - object.dlpi_addr - segment.p_vaddr < segment.p_memsz;
-    }
-    for (const auto& segment : segments) {
-      if (!found || segment.p_type != PT_LOAD || (segment.p_flags & permission) == 0) continue;
-      const uintptr_t start = object.dlpi_addr + segment.p_vaddr;
-      visit(start, start + segment.p_filesz, start + segment.p_memsz);
-    }
-    return found;
-  };
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, size_t /*size*/, void* function) -> int {
-        return (*static_cast<decltype(visit_object)*>(function))(*object);
-      },
-      &visit_object);
+  const std::optional<LoadedObject> object = LoadedObject::At(address);
+  if (!object) return;
+  for (const Elf64_Phdr& segment : object->segments()) {
+    if (segment.p_type != PT_LOAD || (segment.p_flags & permission) == 0) continue;
+    const uintptr_t start = object->base() + segment.p_vaddr;
+    visit(start, start + segment.p_filesz, start + segment.p_memsz);
+  }
 }
 
 // Other threads may be running this code, so it stays executable.

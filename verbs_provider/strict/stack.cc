@@ -10,6 +10,7 @@
 #include <span>
 
 #include "roce/text.h"
+#include "verbs_provider/shim/loaded_object.h"
 
 #ifdef UROCE_BACKTRACE_HEADER
 #include UROCE_BACKTRACE_HEADER
@@ -35,23 +36,11 @@ std::string Demangle(const char* symbol) {
   return name;
 }
 
-// Whether the address is in a library whose name starts so. Unlike dladdr it does not wait for a
-// library's constructor, which may be calling a verb.
+// Whether the address is in a library whose name starts so.
 bool IsInLibrary(uintptr_t address, std::string_view name) {
-  struct Query {
-    uintptr_t address;
-    std::string_view name;
-  } query{address, name};
-  const auto matches = [](dl_phdr_info* object, size_t /*size*/, void* argument) -> int {
-    const Query& wanted = *static_cast<Query*>(argument);
-    const std::string_view file = object->dlpi_name;
-    return file.substr(file.rfind('/') + 1).starts_with(wanted.name) &&
-           std::ranges::any_of(
-               std::span(object->dlpi_phdr, object->dlpi_phnum), [&](auto& segment) {
-                 return wanted.address - (object->dlpi_addr + segment.p_vaddr) < segment.p_memsz;
-               });
-  };
-  return dl_iterate_phdr(matches, &query) != 0;
+  const auto object = shim::LoadedObject::At(address);
+  const std::string_view file = object ? object->name() : "";
+  return file.substr(file.rfind('/') + 1).starts_with(name);
 }
 
 #ifdef UROCE_BACKTRACE_HEADER
