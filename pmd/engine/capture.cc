@@ -32,6 +32,13 @@ bool IsManagement(roce::Bytes frame) {
          packet.destination_qp == roce::kManagementQp;
 }
 
+// A file is rewritten as a draft beside it.
+absl::Status CheckCanRewrite(const std::string& path, const char* purpose) {
+  if (access(path.substr(0, path.rfind('/') + 1).c_str(), W_OK) == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("cannot rewrite the capture '", path, "' ",
+                                                    purpose, " in its folder: ", ErrorText(errno)));
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Capture>> Capture::Open(const std::string& path, bool takes_marks,
@@ -46,7 +53,10 @@ absl::StatusOr<std::unique_ptr<Capture>> Capture::Open(const std::string& path, 
   if (fstat(writer.file().get(), &file) == 0 && file.st_size == 0) writer.Flush().IgnoreError();
   if (!writer.status().ok()) return writer.status();
   // A device keeps nothing, and must not be replaced.
-  if (S_ISREG(file.st_mode)) capture->last_ = last;
+  if (last && S_ISREG(file.st_mode)) {
+    if (absl::Status status = CheckCanRewrite(path, "for --pcap-last"); !status.ok()) return status;
+    capture->last_ = last;
+  }
   if (format == Format::kPcap && S_ISREG(file.st_mode)) {
     capture->convertible_ = Descriptor(fcntl(writer.file().get(), F_DUPFD_CLOEXEC, 0));
     if (!capture->convertible_.valid()) return absl::ResourceExhaustedError(ErrorText(errno));
@@ -106,10 +116,7 @@ absl::Status Capture::PrepareForMarks() {
     return absl::FailedPreconditionError(absl::StrCat(
         "the capture '", path_, "' has moved, so it cannot be rewritten as pcapng: move it back"));
   }
-  if (access(path_.substr(0, path_.rfind('/') + 1).c_str(), W_OK) != 0) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "cannot rewrite the capture '", path_, "' as pcapng in its folder: ", ErrorText(errno)));
-  }
+  if (absl::Status status = CheckCanRewrite(path_, "as pcapng"); !status.ok()) return status;
   convertible_.Close();
   const std::lock_guard lock(mutex_);
   next_.convert = true;

@@ -135,3 +135,12 @@ def test_pcap_on_failure_keeps_only_the_capture_of_a_failed_run(lab):
     assert engine.run("true").stderr == "" and not capture.exists()
     refusal = lab.local.uroce("up", "--pcap", "f.pcap", "--pcap-on-failure", status=125)
     assert "give it to `uroce run`" in refusal.stderr
+    inner = engine.run("uroce", "run", "--pcap", "f.pcap", "--pcap-on-failure", "--", "true",
+                       status=125)
+    assert "needs an engine of its own" in inner.stderr and capture.exists()
+
+
+def test_pcap_last_refuses_a_folder_in_which_it_cannot_rewrite(lab):
+    lab.local.run("sh", "-c", "mkdir closed; touch closed/c; chmod 555 closed")
+    engine = lab.engine("--pcap", "closed/c", "--pcap-last", 1000)
+    assert "for --pcap-last in its folder" in engine.run("true", status=125).stderr

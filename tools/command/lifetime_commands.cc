@@ -92,6 +92,13 @@ int Run(const pmd::Settings& wanted, const std::vector<std::string>& command,
   }
   absl::StatusOr<Engine> engine = Engine::Join(wanted, Engine::Stay::kUntilLeave);
   if (!engine.ok()) return Fail(engine.status());
+  // One run's success would remove the capture of another's failure.
+  if (wanted.pcap_on_failure && !engine->started_here()) {
+    engine->Leave(/*command_ran=*/false).IgnoreError();
+    return Fail(absl::FailedPreconditionError(
+        absl::StrCat("--pcap-on-failure needs an engine of its own, and '", wanted.name,
+                     "' is running: give each run its own --name and --pcap")));
+  }
   AnnounceFaults(wanted, *engine);
 
   StrictTally tally;
@@ -105,7 +112,7 @@ int Run(const pmd::Settings& wanted, const std::vector<std::string>& command,
   if (!wait_status.ok()) return Fail(wait_status.status());
   if (!parting.ok()) Note(parting.message());
   const bool erred = tally.Conclude();
-  if (started && wanted.pcap_on_failure && engine->started_here()) {
+  if (started && wanted.pcap_on_failure) {
     ConcludeCapture(wanted.pcap, *wait_status != 0 || erred || !parting.ok());
   }
   // The command's own failure says more than ours.
