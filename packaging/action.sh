@@ -24,15 +24,15 @@ step_name() {
 }
 
 step_build() {
-  local build=$RUNNER_TEMP/uroce-build
-  mkdir -p "$build" "$prefix"
-  if builds_in_place; then
-    UROCE_BUILD_DIR=$build tools/dev package --fast
-  else
-    docker run --rm --volume "$source_dir:/source:ro" --volume "$build:/build" \
-      --env UROCE_BUILD_DIR=/build debian:12 /source/tools/dev package --fast
-  fi
-  tar -xf "$build"/packages/uroce-*.tar.gz -C "$prefix" --strip-components=1
+  local docker=()
+  builds_in_place || docker=(docker run --rm --volume "$source_dir:$source_dir:ro" debian:12)
+  mkdir -p "$prefix"
+  # Only the tarball leaves Docker. The names are for the .deb: git may not reach its history.
+  # shellcheck disable=SC2016
+  "${docker[@]}" env UROCE_BUILD_DIR="$RUNNER_TEMP/uroce-build" DEBFULLNAME=nobody \
+    DEBEMAIL=nobody@localhost sh -ec \
+    '"$0/tools/dev" package --fast >&2; cat "$UROCE_BUILD_DIR"/packages/uroce-*.tar.gz' \
+    "$source_dir" | tar -xz -C "$prefix" --strip-components=1
 }
 
 step_allow-namespaces() {
@@ -44,7 +44,7 @@ step_activate() {
   dev/tasks/install programs
   echo "$prefix/bin" >>"$GITHUB_PATH"
   echo "UROCE_PREFIX=$prefix" >>"$GITHUB_ENV"
-  "$prefix/bin/uroce" doctor
+  "$prefix/bin/uroce" run -- ibv_devices
 }
 
 "step_$1"

@@ -24,6 +24,8 @@ from _pytest.runner import pytest_runtest_teardown as tear_down
 JOB_VARIABLE = "UROCE_PYTEST_JOB"
 CAPTURES = "uroce-captures"
 STRICT_ERRORS = 66
+NOT_FOUND = ("the test was not collected again under `uroce run`: its name must not depend on "
+             "chance, or on whether there is a device")
 
 
 def names_of(item: pytest.Item) -> list[str]:
@@ -34,31 +36,49 @@ def names_of(item: pytest.Item) -> list[str]:
 
 
 class Inside:
-    """The plugin of the pytest that has the device."""
+    """The plugin of the pytest that has the device. That captures no output, which a crash would
+    lose, so its standard output is left to the test."""
 
     def __init__(self, config: pytest.Config, folder: Path) -> None:
         self.config, self.folder = config, folder
-        self.names = json.loads((folder / "test").read_text())
+        self.names, config.option.basetemp = json.loads((folder / "job").read_text())
         config.args = self.names[:1]
         config.option.dist = "no"
-        if config.option.basetemp:  # It is emptied at its first use, and is the outer pytest's.
-            config.option.basetemp = str(folder / "temp")
+        config.option.log_file = str(folder / "log")  # Opening the user's would empty it.
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         items[:] = [item for item in items if names_of(item) == self.names]
+
+    def pytest_runtest_setup(self) -> None:
+        os.truncate(self.folder / "stdout", 0)
+
+    def pytest_report_teststatus(self) -> tuple[str, str, str]:
+        return "", "", ""
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         data = self.config.hook.pytest_report_to_serializable(config=self.config, report=report)
         with open(self.folder / "reports", "a") as reports:
             print(json.dumps(data, default=repr), file=reports)
 
+    def pytest_runtest_logfinish(self) -> None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """The reports say how the test went, which leaves the status to uroce."""
+        session.exitstatus = 0
+
 
 class Outside:
     """The plugin of the pytest that the user has started."""
 
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """A marked test gets this far only without uroce, and if no mark skips it."""
+        if item.get_closest_marker("uroce"):
+            pytest.fail("uroce is not in PATH: add the bin/ of its installation", pytrace=False)
+
     def pytest_runtest_protocol(self, item: pytest.Item,
                                 nextitem: pytest.Item | None) -> bool | None:
-        if item.get_closest_marker("uroce") is None:
+        if not item.get_closest_marker("uroce") or not shutil.which("uroce"):
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         with tempfile.TemporaryDirectory(prefix="uroce-pytest.") as folder:
@@ -93,59 +113,57 @@ def options_of(item: pytest.Item, folder: Path) -> list[str]:
     return own + options
 
 
-def run_with_device(item: pytest.Item, folder: Path) -> list[pytest.TestReport]:
+def run_pytest(item: pytest.Item, folder: Path) -> str:
+    """Returns what was wrong with the run, whatever the test's own reports say."""
     config = item.config
-    (folder / "test").write_text(json.dumps(names_of(item)))
-    for name in "reports", "explanations", "output":
-        (folder / name).touch()
+    temp = config.option.basetemp and str(getattr(config, "_tmp_path_factory").mktemp("uroce"))
+    (folder / "job").write_text(json.dumps([names_of(item), temp]))
+    variables = {JOB_VARIABLE: str(folder), "UROCE_LOG": str(folder / "explanations")}
     try:
-        command = ["uroce", "run", *options_of(item, folder), "--", sys.executable, "-m", "pytest",
-                   *map(str, config.invocation_params.args)]
-        variables = {JOB_VARIABLE: str(folder), "UROCE_LOG": str(folder / "explanations")}
+        command = ["uroce", "run", *options_of(item, folder), "--", sys.executable, "-u", "-m",
+                   "pytest", "-s", *map(str, config.invocation_params.args)]
         # Files, not pipes: a server that the test leaves behind would keep those open.
-        with open(folder / "output", "a") as output, open(folder / "errors", "a") as errors:
+        with open(folder / "stdout", "a") as stdout, open(folder / "stderr", "a") as stderr:
             status = subprocess.run(command, cwd=config.invocation_params.dir,
                                     env={**os.environ, **variables}, stdin=subprocess.DEVNULL,
-                                    stdout=output, stderr=errors).returncode
-    except ValueError as error:
-        return [failure(item, f"uroce: {error}")]
-    except FileNotFoundError:
-        return [failure(item, "uroce is not in PATH: add the bin/ of its installation")]
+                                    stdout=stdout, stderr=stderr).returncode
+    except (ValueError, pytest.fail.Exception) as error:  # pytest-timeout raises the second.
+        return str(error)
+    if status < 0:
+        return f"the test's process was ended by a signal: {signal.strsignal(-status)}"
+    return {0: "", STRICT_ERRORS: "--strict has found errors"}.get(
+        status, f"the test's run ended with status {status}")
 
+
+def run_with_device(item: pytest.Item, folder: Path) -> list[pytest.TestReport]:
     def text_of(name: str) -> str:
-        return (folder / name).read_text(errors="replace")
+        return (folder / name).read_text(errors="replace") if (folder / name).exists() else ""
 
+    config = item.config
+    problem = run_pytest(item, folder)
     reports: list[pytest.TestReport] = [
         config.hook.pytest_report_from_serializable(config=config, data=json.loads(line))
         for line in text_of("reports").splitlines()]
     finished = bool(reports) and reports[-1].when == "teardown"
-    if not finished or (status != 0 and not any(report.failed for report in reports)):
+    if not finished or (problem and not any(report.failed for report in reports)):
+        problem = problem or ("the test ended its process" if reports else NOT_FOUND)
         reports = [report for report in reports if report.when == "setup" or report.failed]
-        reports.append(failure(item, describe(status) + ("" if finished else text_of("output"))))
+        reports.append(failure(item, f"uroce: {problem}"))
 
-    failed = next((report for report in reports if report.failed), None)
-    if failed is not None:
-        told = text_of("errors") + text_of("explanations")
-        if (folder / "capture").exists():
-            capture = keep(folder / "capture", item)
-            told += f"uroce: the packets of this test are in {capture}\n"
-            reports[-1].user_properties.append(("uroce_capture", str(capture)))
-        # pytest shows a section, and its JUnit file keeps it, if it has such a name.
-        for report in reports[reports.index(failed):]:
-            report.sections.append((f"Captured stderr of uroce in {failed.when}", told))
+    told = text_of("explanations")
+    if any(report.failed for report in reports) and (folder / "capture").exists():
+        capture = keep(folder / "capture", item)
+        told += f"uroce: the packets of this test are in {capture}\n"
+        reports[-1].user_properties.append(("uroce_capture", str(capture)))
+    # pytest shows a section, and its JUnit file keeps it, if its name starts so.
+    sections = {"Captured stdout": text_of("stdout"), "Captured stderr": text_of("stderr"),
+                "Captured stderr of uroce": told}
     for report in reports:
         report.nodeid = item.nodeid
+        report.sections += [(name, text) for name, text in sections.items() if text]
         if isinstance(report.longrepr, list):  # JSON has made it of a skip's tuple.
             report.longrepr = tuple(report.longrepr)
     return reports
-
-
-def describe(status: int) -> str:
-    if status == STRICT_ERRORS:
-        return "uroce: --strict has found errors\n"
-    if status < 0:
-        return f"uroce: the test's process was ended by a signal: {signal.strsignal(-status)}\n"
-    return f"uroce: the test's run ended with status {status}\n"
 
 
 def failure(item: pytest.Item, message: str) -> pytest.TestReport:

@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
@@ -94,6 +93,12 @@ def test_a_capture_for_any_runner(lab, host):
     assert not list(lab.folder.glob("*.pcapng*"))
 
 
+def test_a_fault_shows_that_the_job_can_fail(lab, host):
+    result = host.run("sh", "-c", *blocks("Did the data go through the device?"))
+    assert "ibv_post_send" in result.stderr
+    assert_transfers(lab, 0)
+
+
 @pytest.fixture
 def runner(lab, host):
     """The host, with uroce's built source in third_party/ and nothing of it on PATH."""
@@ -125,16 +130,14 @@ def run_action(runner, temp, restore):
 
 @pytest.mark.soak
 def test_github_actions(lab, runner):
-    """The first job finds the build folder filled already. It has no Docker."""
+    """The first job finds the build folder filled already. Its Docker only runs the command."""
     if sanitizers.in_build():
         pytest.skip("a sanitized build is not packaged")
     tools, first, second = (lab.folder / name for name in ("tools", "first", "second"))
     for folder in tools, first, second:
         folder.mkdir()
-    for program in [*Path("/usr/sbin").iterdir(), *Path("/usr/bin").iterdir()]:
-        if program.name != "docker" and not (tools / program.name).is_symlink():
-            (tools / program.name).symlink_to(program)
-    runner = dataclasses.replace(runner, env={**runner.env, "PATH": str(tools)})
+    write_script(tools / "docker", 'while [ "$1" != debian:12 ]; do shift; done; shift; exec "$@"')
+    runner = dataclasses.replace(runner, env={**runner.env, "PATH": f"{tools}:/usr/sbin:/usr/bin"})
     (first / "uroce-build").symlink_to(BUILD)
     built, before = run_action(runner, first, None)
     restored, after = run_action(runner, second, first / "uroce")
@@ -145,7 +148,7 @@ def test_github_actions(lab, runner):
     assert after["GITHUB_ENV"] == [f"UROCE_PREFIX={second}/uroce"]
 
     *_, test = yaml.safe_load(blocks("GitHub Actions")[0])["jobs"]["rdma"]["steps"]
-    runner.run("sh", "-ec", test["run"], env={"PATH": f"{after['GITHUB_PATH'][0]}:{tools}"})
+    runner.run("sh", "-ec", test["run"], env={"PATH": f"{after['GITHUB_PATH'][0]}:/usr/bin"})
     assert_transfers(lab, 1)
 
 
