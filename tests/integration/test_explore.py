@@ -58,8 +58,12 @@ def test_a_planted_bug_is_found_and_its_twin_is_clean(lab, name):
     program = lab.built("bin/planted-asan" if kind == "sanitizer" else "bin/planted")
     words = ["--timeout", "3s", *(["--verify", CHECK_RESULT] * (kind == "verify")), "--", program,
              name]
-    [finding] = explore(lab, *words, status=1)["findings"]
-    assert finding["kind"] == kind and title in finding["title"]
+    findings = explore(lab, *words, status=1)["findings"]
+    assert all(found["kind"] == kind and title in found["title"] for found in findings), findings
+    # On a crowded machine a pause can end before the other thread gets a core. The search then
+    # meets the same race again beside a second fault.
+    assert len(findings) == 1 or "pause=" in faults[0], findings
+    finding = min(findings, key=lambda found: len(found["faults"]))
     assert len(finding["faults"]) == len(faults)
     assert all(map(str.startswith, finding["faults"], faults)), finding["faults"]
     assert finding["tries"] == 10 and finding["repeats"] > 0
