@@ -61,6 +61,16 @@ void BindObjectsAfter(size_t older) {
   dlerror();  // The failed look-ups are none of the program's business.
 }
 
+// Not inlined: Clang ends no function in a jump if that has lent out its variables.
+[[gnu::noinline]] void PrepareToLoad(const char* file, int flags) {
+  if (auto* hook = uroce_shim_hooks.register_driver.load();
+      hook != nullptr && file != nullptr && std::strstr(file, "/liburoce-rdmav") != nullptr) {
+    hook();
+  }
+  objects_before_deep_load =
+      (flags & RTLD_DEEPBIND) != 0 && TreeRoot() != nullptr ? CountObjects() : 0;
+}
+
 }  // namespace
 
 // Every library calls this hook of gprof's, if it exists, before its constructors run. By then all
@@ -71,12 +81,7 @@ UROCE_EXPORT(void, __gmon_start__, ()) {
 
 // It must end in a jump, not a call: dlopen() searches the paths of the object that it returns to.
 UROCE_INTERPOSE(void*, dlopen, (const char* file, int flags)) {
-  if (auto* hook = uroce_shim_hooks.register_driver.load();
-      hook != nullptr && file != nullptr && std::strstr(file, "/liburoce-rdmav") != nullptr) {
-    hook();
-  }
-  objects_before_deep_load =
-      (flags & RTLD_DEEPBIND) != 0 && TreeRoot() != nullptr ? CountObjects() : 0;
+  PrepareToLoad(file, flags);
   return next_dlopen.Find()(file, flags);
 }
 
