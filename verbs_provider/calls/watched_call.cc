@@ -7,6 +7,7 @@
 
 #include "roce/mix.h"
 #include "verbs_provider/calls/journal.h"
+#include "verbs_provider/process/kept_errno.h"
 #include "verbs_provider/process/mutex.h"
 #include "verbs_provider/process/uncancellable.h"
 
@@ -121,7 +122,7 @@ void SetCallFaults(const pmd::FaultsChanged& faults, bool from_new_engine, Strik
 WatchedCall::WatchedCall(std::string_view verb, const char* statuses) {
   if (!calls_are_watched) return;
   if (verb.ends_with("_ex")) verb.remove_suffix(3);
-  const int saved_errno = errno;
+  const KeptErrno kept;
   CallWatch& watch = *TheCallWatch();
   const std::vector<CallFault> striking = CountCall(watch, verb, statuses);
   // Of several faults that would fail the call, only the last one strikes it.
@@ -145,7 +146,6 @@ WatchedCall::WatchedCall(std::string_view verb, const char* statuses) {
     error_ = static_cast<int>(failing->value);
     watch.report({failing->id});
   }
-  errno = saved_errno;
   Pause();
 }
 
@@ -154,9 +154,8 @@ WatchedCall::~WatchedCall() { Pause(); }
 void WatchedCall::Pause() const {
   if (pause_ns_ == 0) return;
   const Uncancellable uncancellable;
-  const int saved_errno = errno;
+  const KeptErrno kept;
   std::this_thread::sleep_for(std::chrono::nanoseconds(pause_ns_));
-  errno = saved_errno;
 }
 
 void NoteMade(const char* kind, uint64_t id) {

@@ -6,6 +6,7 @@
 
 #include "verbs_provider/free_watch/free_watch.h"
 #include "verbs_provider/memory/memory_hook.h"
+#include "verbs_provider/process/kept_errno.h"
 #include "verbs_provider/process/signals.h"
 #include "verbs_provider/process/symbols.h"
 #include "verbs_provider/runtime/log.h"
@@ -21,12 +22,9 @@ template <typename Action>
 void WithSanitizer(Action action) {
   // The sanitizer's own memory is of no interest.
   if (following == nullptr || Guard::HeldByThisThread()) return;
-  const int saved_errno = errno;
-  {
-    const Guard guard;
-    if (Sanitizer* sanitizer = following) action(*sanitizer);
-  }
-  errno = saved_errno;
+  const KeptErrno kept;
+  const Guard guard;
+  if (Sanitizer* sanitizer = following) action(*sanitizer);
 }
 
 void OnGivenBack(const Range& range, const char* event) {

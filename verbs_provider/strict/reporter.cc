@@ -12,6 +12,7 @@
 #include "pmd/ipc/settings/variables.h"
 #include "roce/text.h"
 #include "verbs_provider/calls/journal.h"
+#include "verbs_provider/process/kept_errno.h"
 #include "verbs_provider/process/uncancellable.h"
 #include "verbs_provider/runtime/log.h"
 
@@ -93,10 +94,9 @@ Guard::~Guard() {
   holder.store(0, std::memory_order_release);
   if (findings == nullptr) return;
   const Uncancellable uncancellable;
-  const int saved_errno = errno;
+  const KeptErrno kept;
   for (const Finding& finding : *findings) Print(finding);
   delete findings;
-  errno = saved_errno;
 }
 
 bool Guard::HeldByThisThread() { return holder.load(std::memory_order_relaxed) == pthread_self(); }

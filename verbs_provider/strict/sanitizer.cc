@@ -6,6 +6,7 @@
 
 #include "pmd/ipc/os/clock.h"
 #include "roce/text.h"
+#include "verbs_provider/process/kept_errno.h"
 #include "verbs_provider/strict/process_hooks.h"
 #include "verbs_provider/strict/stack.h"
 #include "verbs_provider/verbs/qp.h"
@@ -278,10 +279,9 @@ void Sanitizer::ReportOvertaking(const roce::Sge& flag) {
 void Sanitizer::Settle() {
   if (std::exchange(flag_overtook_, false) && lane_.datapath().now() >= next_pause_) {
     // Not nanosleep(), which is a cancellation point.
-    const int saved_errno = errno;
+    const KeptErrno kept;
     const timespec pause = pmd::ToTimespec(pauses_++ < kLongPauses ? kLongPause : kOvertakingPause);
     syscall(SYS_nanosleep, &pause, nullptr);
-    errno = saved_errno;
     next_pause_ = pmd::Now() + kTimeBetweenPauses;
   }
   held_.Settle();
